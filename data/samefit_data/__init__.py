@@ -1,0 +1,1 @@
+"""samefit's built-in studies, found through the entry-point group `samefit.studies`."""

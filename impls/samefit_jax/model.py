@@ -1,0 +1,60 @@
+"""A hypothesis as flax layers and an optax loss."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import optax
+from flax import linen
+
+from samefit.hypothesis import Hypothesis
+
+Weights = list[jax.Array]
+
+_ACTIVATIONS = {"linear": jax.nn.identity, "tanh": linen.tanh}
+
+
+@dataclass(frozen=True)
+class Model:
+    """Hashable, so that compiled code is kept by model and shape."""
+
+    hypothesis: Hypothesis
+    tuned: bool
+
+    def loss(self, weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
+        """The mean loss. `x` is (rows, features)."""
+        logits = self._logits(weights, x)
+        if self.hypothesis.likelihood == "bernoulli":
+            loss = _binary_loss if self.tuned else optax.sigmoid_binary_cross_entropy
+            return loss(logits[:, 0], y.astype(x.dtype)).mean()
+        if not self.tuned:
+            return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+        one_hot = jax.nn.one_hot(y, logits.shape[1], dtype=x.dtype, axis=0)
+        return optax.softmax_cross_entropy(logits.T, one_hot, axis=0).mean()
+
+    def _logits(self, weights: Weights, x: jax.Array) -> jax.Array:
+        for index, layer in enumerate(self.hypothesis.layers):
+            kernel, bias = weights[2 * index : 2 * index + 2]
+            narrow = self.tuned and layer.is_narrow(len(kernel))
+            dense = linen.Dense(
+                layer.units, param_dtype=x.dtype, dot_general=_narrow_product if narrow else None
+            )
+            sums = dense.apply({"params": {"kernel": kernel, "bias": bias}}, x)
+            x = _ACTIVATIONS[layer.activation](sums)
+        return x
+
+
+def _narrow_product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """`x @ kernel`, in a form that XLA fuses and vectorises along the rows."""
+    return (kernel[:, :, None] * x.T[:, None, :]).sum(axis=0).T
+
+
+@jax.custom_jvp
+def _binary_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    return optax.sigmoid_binary_cross_entropy(logits, labels)
+
+
+# Differentiating optax's formula costs several exponentials and logarithms a row; this costs one.
+_binary_loss.defjvps(
+    lambda tangent, _, logits, labels: (jax.nn.sigmoid(logits) - labels) * tangent, None
+)

@@ -1,0 +1,40 @@
+"""The derivatives that the shared solver needs, by TensorFlow's automatic differentiation."""
+
+import tensorflow as tf
+
+from samefit.hypothesis import Hypothesis
+from samefit_keras.model import build_loss, build_model
+
+
+class Differentiator:
+    """`gradient` and `expansion` are TensorFlow graphs, which XLA compiles if `tuned`."""
+
+    def __init__(self, hypothesis: Hypothesis, *, tuned: bool) -> None:
+        self.model = build_model(hypothesis, tuned=tuned)
+        self._hypothesis = hypothesis
+        self._loss = build_loss(hypothesis, tuned=tuned)
+        self.gradient = tf.function(self._gradient, jit_compile=tuned, autograph=False)
+        self.expansion = tf.function(self._expansion, jit_compile=tuned, autograph=False)
+
+    def _gradient(self, by_feature: tf.Tensor, y: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+        return self._loss_and_gradient(by_feature, y, weights)[1]
+
+    def _expansion(
+        self, by_feature: tf.Tensor, y: tf.Tensor, weights: tf.Tensor, rows: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        sample = tf.gather(by_feature, rows, axis=1), tf.gather(y, rows)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            loss, gradient = self._loss_and_gradient(*sample, weights)
+        return loss, gradient, tape.jacobian(gradient, weights)
+
+    def _loss_and_gradient(
+        self, by_feature: tf.Tensor, y: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        layout = zip(self._hypothesis.spans, self._hypothesis.shapes, strict=True)
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            arrays = [tf.reshape(weights[span], shape) for span, shape in layout]
+            logits, _ = self.model.stateless_call(arrays, [], tf.transpose(by_feature))
+            loss = self._loss(y, logits)
+        return loss, tape.gradient(loss, weights)

@@ -1,0 +1,12 @@
+"""PyTorch."""
+
+from samefit.contract import Implementation
+from samefit.solver import SOLVER_SWITCHES
+
+IMPLEMENTATION = Implementation(
+    backend="samefit_torch.backend:TorchBackend",
+    packages=("torch",),
+    summary="torch.nn layers and losses, torch.optim.SGD",
+    gpu_requirement="torch",
+    switches=lambda mode: SOLVER_SWITCHES,
+)

@@ -1,0 +1,121 @@
+"""Compile a function of tensors to native code with AOTInductor, and keep the code on disk.
+
+`torch.compile` cannot take a backward pass and an optimiser step into a loop, and spends seconds
+even on a cache hit. Here a function is traced to a graph, which is then its own cache key.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from samefit.errors import CellError
+
+Function = Callable[..., Sequence[Tensor]]
+
+_loaded: dict[tuple[object, ...], Any] = {}
+
+
+def missing_compiler() -> str | None:
+    """Why nothing can be compiled, if that is so."""
+    if shutil.which(_compiler_name()):
+        return None
+    return (
+        f"tuned PyTorch needs a C++ compiler, and {_compiler_name()!r} was not found: install one "
+        "(`apt install g++`), name one in CXX, or use `--mode stock`"
+    )
+
+
+def _trace(function: Function, inputs: Sequence[Tensor]) -> torch.fx.GraphModule:
+    """A graph of the function's tensor operations, with its backward passes spelt out."""
+    graph = make_fx(lambda *tensors: tuple(function(*tensors)))(*inputs)
+    # Optimisers mark their steps for the profiler, with objects that cannot be compiled.
+    for module in graph.modules():
+        for node in reversed(module.graph.nodes):
+            if getattr(node.target, "namespace", None) == "profiler":
+                module.graph.erase_node(node)
+        module.recompile()
+    return graph
+
+
+@dataclass
+class Compiler:
+    """Compiles for one cell. `cache_state` says what it found on disk, if it had to look."""
+
+    threads: int
+    directory: Path
+    cache_state: Literal["cold", "warm"] | None = None
+
+    def compile(self, function: Function) -> Function:
+        """The work is done at the first call with each set of shapes."""
+
+        def call(*inputs: Tensor) -> Sequence[Tensor]:
+            shapes = [(tensor.shape, tensor.dtype, tensor.device) for tensor in inputs]
+            key = function, self.threads, *shapes
+            if key not in _loaded:
+                package = self._package(_trace(function, inputs), inputs)
+                # The public loader first spends seconds compiling probes of the CPU's features.
+                _loaded[key] = torch._C._aoti.AOTIModelPackageLoader(
+                    str(package), "model", False, 1, -1
+                )
+            return _loaded[key].run(inputs)
+
+        return call
+
+    def _package(self, graph: torch.fx.GraphModule, inputs: Sequence[Tensor]) -> Path:
+        settings = {"cpp.threads": self.threads}
+        identity = (
+            graph.print_readable(print_output=False, include_stride=True, include_device=True),
+            [constant.tolist() for constant in graph.buffers()],
+            settings,
+            _toolchain(inputs[0].device),
+        )
+        package = self.directory / f"{hashlib.sha256(repr(identity).encode()).hexdigest()}.pt2"
+        if package.exists():
+            self.cache_state = self.cache_state or "warm"
+        else:
+            self.cache_state = "cold"
+            self.directory.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with tempfile.TemporaryDirectory(dir=self.directory) as scratch:
+                built = Path(scratch, package.name)
+                torch._inductor.aoti_compile_and_package(
+                    torch.export.export(graph, tuple(inputs)),
+                    package_path=str(built),
+                    inductor_configs=settings,
+                )
+                built.replace(package)
+        return package
+
+
+def _compiler_name() -> str:
+    return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+
+
+def _toolchain(device: torch.device) -> tuple[object, ...]:
+    """Everything outside a graph that changes the code made from it."""
+    if reason := missing_compiler():
+        raise CellError(reason)
+    compiler = subprocess.run([_compiler_name(), "--version"], capture_output=True, check=True)
+    switches = sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name.startswith(("TORCHINDUCTOR_", "ATEN_")) and name != "TORCHINDUCTOR_CACHE_DIR"
+    )
+    return (
+        torch.__version__,
+        torch.version.git_version,
+        compiler.stdout,
+        switches,
+        sorted(torch.cpu.get_capabilities().items()),
+        torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+    )

@@ -1,0 +1,22 @@
+"""Fit one hypothesis in several frameworks, prove that they agree, then time them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from samefit.errors import UsageError
+
+if TYPE_CHECKING:
+    from samefit.results import Run
+    from samefit.runner import run
+
+__all__ = ["Run", "UsageError", "__version__", "run"]
+__version__ = "0.1.0"
+
+# Imported on first use, so that `samefit --help` and workers do not load the whole harness.
+_HOMES = {"Run": "samefit.results", "run": "samefit.runner"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'samefit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

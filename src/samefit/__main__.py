@@ -1,0 +1,3 @@
+from samefit.cli import main
+
+raise SystemExit(main())

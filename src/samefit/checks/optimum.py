@@ -1,0 +1,25 @@
+"""Optimum: the reference's Newton step at the returned weights is a sliver of a standard error.
+
+This is a certificate. It needs no second solver, and trusts nothing that the first one reports.
+"""
+
+import numpy as np
+
+from samefit.checks.check import Check, within_limits
+from samefit.hypothesis import Array, Hypothesis
+from samefit.reference.optimum import newton_step
+from samefit.solver import OPTIMUM_TOLERANCE
+from samefit.study import Data
+
+NAME = "optimum"
+
+
+def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:
+    remaining = newton_step(hypothesis, weights, data)
+    if remaining is None:
+        return Check(NAME, "failed", "the information matrix is singular at these weights")
+    step, covariance = remaining
+    distance = float(np.max(np.abs(step) / np.sqrt(covariance.diagonal())))
+    limit = OPTIMUM_TOLERANCE[weights.dtype.name]
+    detail = f"a Newton step still moves a weight by {distance:.2g} standard errors (limit {limit})"
+    return within_limits(NAME, detail, {"step": distance}, {"step": limit})

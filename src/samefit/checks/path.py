@@ -1,0 +1,81 @@
+"""Same path: from the same weights and batches, every epoch ends where the reference's does.
+
+The end alone proves little, because SGD forgets a fault within a few epochs.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from samefit.checks.check import Check, within_limits
+from samefit.hypothesis import Array, Hypothesis
+from samefit.problem import Problem
+from samefit.reference.replay import replay, replay_each_epoch
+
+NAME = "same-path"
+
+# Honest float32 fits stay within 1e-5, while nearly every skipped batch leaves more than 2e-5.
+# float64 has 5e8 times less rounding, and room for the reference's own.
+TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
+
+_NUDGED_REPLAYS = 3
+_DRIFT_FACTOR = 10  # Rounding is random, so a cell may drift further than a few replays did.
+_STRETCH_STEPS = 10
+
+
+def check_path(
+    problem: Problem, expected: Array, path: Array, refit: Callable[[Problem], Array]
+) -> Check:
+    """Compare `path` with the reference's replay. `refit` runs the same cell on another problem."""
+    tolerance = TOLERANCE[path.dtype.name]
+    gaps = _gaps(problem.hypothesis, path, expected)
+    check = _judge(gaps, tolerance, "epoch")
+    if check.status == "passed":
+        return check
+
+    # A rare start passes so near a saddle that it amplifies honest rounding a hundredfold.
+    rounding = float(np.finfo(path.dtype).eps)
+    drift = np.zeros_like(gaps)
+    for seed in range(_NUDGED_REPLAYS):
+        nudged = replay(problem, rounding=rounding, seed=seed)
+        drift = np.maximum(drift, _gaps(problem.hypothesis, nudged, expected))
+    if not (gaps <= np.maximum(tolerance, _DRIFT_FACTOR * drift)).all():
+        return check
+    stretches = _in_stretches(problem)
+    found = refit(stretches)
+    gaps = _gaps(problem.hypothesis, found, replay_each_epoch(stretches, found))
+    check = _judge(gaps, tolerance, "stretch")
+    return replace(
+        check, detail=f"this start amplifies rounding, so in short stretches: {check.detail}"
+    )
+
+
+def _judge(gaps: Array, tolerance: float, unit: str) -> Check:
+    strayed = np.flatnonzero(~(gaps <= tolerance))
+    if len(strayed):
+        detail = (
+            f"{unit} {strayed[0] + 1} ends {gaps[strayed[0]]:.2g} from the reference's replay "
+            f"(limit {tolerance:g})"
+        )
+    else:
+        detail = f"every {unit} ends within {gaps.max():.2g} of the reference's replay"
+    return within_limits(NAME, detail, {"gap": float(gaps.max())}, {"gap": tolerance})
+
+
+def _gaps(hypothesis: Hypothesis, path: Array, expected: Array) -> Array:
+    """The largest difference in any weight, by epoch."""
+    differences = path - expected
+    if hypothesis.likelihood == "categorical":
+        # A shift of all classes changes no prediction, so nothing stops rounding piling up there.
+        for difference in differences:
+            for by_class in hypothesis.unpack(difference)[-2:]:
+                by_class -= by_class.mean(axis=-1, keepdims=True)
+    return np.abs(differences).max(axis=1)
+
+
+def _in_stretches(problem: Problem) -> Problem:
+    """The same rows in the same order, cut into epochs too short to amplify anything."""
+    length = min(_STRETCH_STEPS * problem.recipe.batch_size, problem.order.shape[1])
+    rows = problem.order.ravel()
+    return replace(problem, order=rows[: len(rows) // length * length].reshape(-1, length))

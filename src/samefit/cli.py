@@ -1,0 +1,91 @@
+"""The command line. It imports a command only to run it, so that `--help` answers at once."""
+
+import argparse
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from samefit import __version__
+from samefit.cell import DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS
+from samefit.errors import ExitStatus, UsageError
+
+_EXIT_STATUSES = (
+    "Exit status: 0 all is well; 1 a wrong answer; 2 bad usage; 3 no verdict (a crash, a missing "
+    "device or framework, or nothing ran)."
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(argv))
+    try:
+        status: int = import_module(f"samefit.commands.{options.pop('command')}").main(**options)
+    except UsageError as error:
+        return _stop(ExitStatus.BAD_USAGE, str(error))
+    except KeyboardInterrupt:
+        return _stop(ExitStatus.INTERRUPTED, "interrupted")
+    except (OSError, MemoryError) as error:
+        return _stop(ExitStatus.NO_VERDICT, str(error) or "out of memory")
+    except Exception:
+        # Python's own status for this is 1, which here would mean a wrong answer.
+        return _stop(ExitStatus.NO_VERDICT, f"internal error\n{traceback.format_exc()}")
+    return status
+
+
+def _stop(status: ExitStatus, message: str) -> ExitStatus:
+    print(f"samefit: {message}", file=sys.stderr)
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="samefit",
+        description="Fit one hypothesis in JAX, Keras, PyTorch and statsmodels, prove that they "
+        "gave the same answer, and only then time them.",
+        epilog=_EXIT_STATUSES,
+    )
+    parser.add_argument("--version", action="version", version=f"samefit {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name, help=summary, description=summary, epilog=_EXIT_STATUSES, allow_abbrev=False
+        )
+        command.add_argument(
+            "--json", dest="as_json", action="store_true", help="print one JSON document"
+        )
+        return command
+
+    _add_run_options(add_command("run", "Fit, verify and time studies."))
+    add_command("list", "List the studies and implementations.")
+    add_command("doctor", "Show what is installed, the devices it sees, and how to mend the rest.")
+    return parser
+
+
+def _add_run_options(run: argparse.ArgumentParser) -> None:
+    run.add_argument(
+        "studies", nargs="*", metavar="STUDY", help=f"default: {' '.join(DEFAULT_STUDIES)}"
+    )
+    cells = run.add_argument_group("cells", "Each of these takes a comma list.")
+    for name, meaning in {
+        "impl": "jax, keras, torch, statsmodels (default: all that are installed)",
+        "method": "sgd follows the recipe, mle goes to the optimum (default: both)",
+        "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
+        "device": "cpu, gpu (default: every device found)",
+        "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
+    }.items():
+        cells.add_argument(f"--{name}", action="append", metavar="NAMES", help=meaning)
+    run.add_argument(
+        "--seed", metavar="N", help="for data, starting weights and batches (default: the study's)"
+    )
+    run.add_argument("--rows", metavar="N", help="such as 1e6 (default: 100000)")
+    run.add_argument(
+        "--out", metavar="DIR", default="reports", help="where runs are stored (default: reports)"
+    )
+    run.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
+    run.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        default=DEFAULT_TIMEOUT_SECONDS,
+        help="for any one import, load or fit (default: %(default)s)",
+    )

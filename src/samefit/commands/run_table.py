@@ -1,0 +1,109 @@
+"""A run as terminal text: a table for each study, then the reasons, then the verdict."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from samefit.commands.terminal import plain_table
+from samefit.errors import ExitStatus
+from samefit.results import CellResult, Run
+
+_SHOWN_WEIGHTS = 4
+_COLOURS: dict[str, str] = {
+    "passed": "green",
+    "failed": "bold red",
+    "error": "bold yellow",
+    "skipped": "dim",
+}
+_CONCLUSIONS = {
+    ExitStatus.OK: ("Every answer is verified", "passed"),
+    ExitStatus.WRONG_ANSWER: ("Wrong answers", "failed"),
+    ExitStatus.NO_VERDICT: ("No verdict", "error"),
+}
+
+
+def describe_run(run: Run) -> Iterator[RenderableType]:
+    tried = [result for result in run.cells if result.status != "skipped"]
+    for name, study in run.studies.items():
+        results = [result for result in tried if result.cell.study == name]
+        heading = f"{study['rows']:,} rows, seed {study['seed']}"
+        if len(study["terms"]) > _SHOWN_WEIGHTS:
+            heading += f"; the first {_SHOWN_WEIGHTS} of {len(study['terms'])} weights"
+        yield ""
+        yield Text.assemble((name, "bold"), f"  {heading}")
+        yield _study_table(study, results)
+    yield ""
+    yield from _reasons(run.cells)
+    yield _conclusion(run)
+    if run.path:
+        yield f"Stored in {run.path}"
+
+
+def format_seconds(seconds: float) -> str:
+    value, unit = (seconds * 1000, "ms") if seconds < 0.9995 else (seconds, "s")
+    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
+
+
+def _study_table(study: dict[str, Any], results: list[CellResult]) -> Table:
+    terms = study["terms"][:_SHOWN_WEIGHTS]
+    table = plain_table(
+        "",
+        *(Column("\n".join(term.rsplit(" ", 1)), justify="right") for term in terms),
+        Column("accuracy", justify="right"),
+        "verdict",
+        Column("first\nfit", justify="right"),
+        Column("steady\nfit", justify="right"),
+        gap=1,
+    )
+
+    def weights(values: Sequence[float]) -> list[str]:
+        shown = [f"{value:.3f}" if abs(value) < 1000 else f"{value:.0e}" for value in values]
+        return shown[: len(terms)] or [""] * len(terms)
+
+    def group_of(result: CellResult) -> str:
+        return f"{result.cell.method} {result.cell.dtype} {result.cell.device}"
+
+    if study["truth"]:
+        table.add_row("truth", *weights(study["truth"]), style="italic")
+    for group in dict.fromkeys(map(group_of, results)):
+        table.add_row(group, style="bold")
+        for result in (result for result in results if group_of(result) == group):
+            verdict, timing = result.verdict, result.timing
+            table.add_row(
+                f" {result.cell.impl} {result.cell.mode}",
+                *weights(verdict.estimate),
+                "" if verdict.accuracy is None else f"{verdict.accuracy:.5f}",
+                Text(result.status, _COLOURS[result.status]),
+                *map(format_seconds, [timing.first_fit, timing.steady] if timing else []),
+            )
+    return table
+
+
+def _reasons(results: list[CellResult]) -> Iterator[Text]:
+    """Each distinct reason once, after the words that its cells share."""
+    cells_by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for result in results:
+        if result.reason:
+            cells_by_reason[result.status, result.reason].append(str(result.cell))
+        for check in result.verdict.checks:
+            if check.status == "skipped":
+                cells_by_reason["note", f"no {check.name} check: {check.detail}"].append(
+                    str(result.cell)
+                )
+    for (kind, reason), cells in cells_by_reason.items():
+        columns = zip(*(cell.split() for cell in cells), strict=False)
+        words = [column[0] for column in columns if len(set(column)) == 1]
+        if len(cells) > 1:
+            words.append(f"({len(cells)} cells)")
+        yield Text.assemble((kind, _COLOURS.get(kind, "")), f" {' '.join(words)}: {reason}")
+
+
+def _conclusion(run: Run) -> Text:
+    words, status = _CONCLUSIONS[run.exit_status]
+    counts = Counter[str](result.status for result in run.cells)
+    tally = ", ".join(f"{counts[name]} {name}" for name in _COLOURS if name in counts)
+    return Text.assemble((words, _COLOURS[status]), f": {tally}.")

@@ -1,0 +1,19 @@
+"""What can go wrong, and the exit status that reports it."""
+
+from enum import IntEnum
+
+
+class ExitStatus(IntEnum):
+    OK = 0
+    WRONG_ANSWER = 1
+    BAD_USAGE = 2
+    NO_VERDICT = 3
+    INTERRUPTED = 130
+
+
+class UsageError(ValueError):
+    """The request itself is wrong. The message names the bad value and the valid ones."""
+
+
+class CellError(RuntimeError):
+    """One cell has no verdict: a crash, a time-out, a missing device or compiler."""

@@ -1,0 +1,92 @@
+"""A hypothesis as data: dense layers and a likelihood.
+
+Weights travel in two forms. *Unpacked* is `[W1, b1, W2, b2, ...]`, with each W shaped
+(inputs, outputs). *Packed* is the same arrays flattened and joined into one vector.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Layer:
+    units: int
+    activation: Literal["linear", "tanh"] = "linear"
+
+    def is_narrow(self, inputs: int) -> bool:
+        """Whether fused elementwise products beat a matrix library, which first packs its tiles."""
+        return inputs * self.units <= 64
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """The last layer gives logits: one for `bernoulli`, one per class for `categorical`."""
+
+    features: int
+    layers: tuple[Layer, ...]
+    likelihood: Literal["bernoulli", "categorical"]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        layers = tuple(Layer(**layer) for layer in fields["layers"])
+        return cls(fields["features"], layers, fields["likelihood"])
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each unpacked array."""
+        widths = [self.features, *(layer.units for layer in self.layers)]
+        return [
+            shape
+            for inputs, outputs in pairwise(widths)
+            for shape in ((inputs, outputs), (outputs,))
+        ]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each unpacked array lies in the packed vector."""
+        edges = accumulate((prod(shape) for shape in self.shapes), initial=0)
+        return [slice(start, stop) for start, stop in pairwise(edges)]
+
+    @property
+    def size(self) -> int:
+        """The length of the packed vector."""
+        return int(self.spans[-1].stop)
+
+    @cached_property
+    def identified(self) -> Array:
+        """Packed positions in the order of an estimate: unit by unit, the bias, then the weights.
+
+        Softmax's class 0 is left out: predictions depend only on differences between classes.
+        """
+        positions = self.unpack(np.arange(self.size))
+        by_unit = [
+            np.vstack([bias, kernel]).T
+            for kernel, bias in zip(positions[::2], positions[1::2], strict=True)
+        ]
+        if self.likelihood == "categorical":
+            by_unit[-1] = by_unit[-1][1:]
+        return np.concatenate(by_unit, axis=None)
+
+    def unpack(self, packed: Any) -> list[Any]:
+        """Views of a packed NumPy, JAX or PyTorch vector."""
+        return [
+            packed[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True)
+        ]
+
+
+def pack(weights: Sequence[ArrayLike]) -> Array:
+    return np.concatenate(weights, axis=None)
+
+
+def pack_path(weights_by_epoch: Sequence[ArrayLike]) -> Array:
+    """Pack arrays that each have a leading epoch axis into one of shape (epochs, size)."""
+    return np.hstack([array.reshape(len(array), -1) for array in map(np.asarray, weights_by_epoch)])

@@ -1,0 +1,67 @@
+"""A problem: a study made concrete by a seed. All randomness of a fit is drawn here."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from samefit.hypothesis import Array, Hypothesis, pack
+from samefit.study import Data, Recipe, Study
+
+FURTHER_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """`start` is the packed starting weights. `order` has one line of row numbers per epoch."""
+
+    hypothesis: Hypothesis
+    recipe: Recipe
+    x: Array
+    y: Array
+    start: Array
+    order: Array
+
+    @property
+    def weights(self) -> list[Array]:
+        """The starting weights, unpacked."""
+        return self.hypothesis.unpack(self.start)
+
+    @property
+    def batch_blocks(self) -> list[Array]:
+        """`order` as arrays of (epochs, steps, batch size), which compiled loops need.
+
+        The first holds the full batches. If each epoch ends in a short batch, a second holds that.
+        """
+        epochs, rows = self.order.shape
+        size = self.recipe.batch_size
+        steps = rows // size
+        full = self.order[:, : steps * size].reshape(epochs, steps, size)
+        short = self.order[:, None, steps * size :]
+        return [block for block in (full, short) if block.size]
+
+    @property
+    def data_hash(self) -> str:
+        digest = hashlib.sha256(np.ascontiguousarray(self.x, "<f8").data)
+        digest.update(np.ascontiguousarray(self.y, "<i8").data)
+        return digest.hexdigest()
+
+
+def draw_problem(study: Study, method: str, *, seed: int, rows: int) -> tuple[Problem, Data]:
+    """The problem, and further rows that no fit sees. Only `sgd` gets a batch order."""
+    fitted, further = study.draw(seed, (rows, FURTHER_ROWS))
+    # NumPy promises the same stream in every release for RandomState, but not for Generator.
+    random = np.random.RandomState([seed, rows])
+    start = pack([_starting_array(random, shape) for shape in study.hypothesis.shapes])
+    order = np.empty((study.recipe.epochs if method == "sgd" else 0, rows), np.int32)
+    for epoch in order:
+        epoch[:] = random.permutation(rows)
+    return Problem(study.hypothesis, study.recipe, fitted.x, fitted.y, start, order), further
+
+
+def _starting_array(random: np.random.RandomState, shape: tuple[int, ...]) -> Array:
+    """Glorot-uniform weights or zero biases, exact in float32 so that every dtype starts alike."""
+    if len(shape) == 1:
+        return np.zeros(shape)
+    limit = np.sqrt(6 / sum(shape))
+    return random.uniform(-limit, limit, shape).astype(np.float32).astype(np.float64)

@@ -1,0 +1,63 @@
+"""The reference's own maximum-likelihood fit, and its measure of the distance to one."""
+
+import numpy as np
+
+from samefit.hypothesis import Array, Hypothesis
+from samefit.reference import network
+from samefit.reference.symmetry import canonical, estimate_of, weights_of
+from samefit.solver import Expansion, damped_newton
+from samefit.study import Data
+
+_TOLERANCE = 1e-5  # Standard errors; one more full step follows.
+_MAX_CONDITION = 1e12
+_MAX_RELATIVE_STEP = 1e-4
+
+
+def covariance(hypothesis: Hypothesis, weights: Array, data: Data) -> Array | None:
+    """The estimate's covariance at these weights, or None where the data do not determine it."""
+    information = network.information(hypothesis, canonical(hypothesis, weights), data)
+    scale = np.sqrt(information.diagonal())
+    if not (np.isfinite(information).all() and (scale > 1e-100).all()):
+        return None
+    # Unit diagonal, so that the scale of a feature does not count as ill conditioning.
+    scales = np.outer(scale, scale)
+    if np.linalg.cond(information / scales) > _MAX_CONDITION:
+        return None
+    return np.linalg.inv(information / scales) / scales
+
+
+def newton_step(hypothesis: Hypothesis, weights: Array, data: Data) -> tuple[Array, Array] | None:
+    """The step that the estimate still has to take, and its covariance, if that exists."""
+    spread = covariance(hypothesis, weights, data)
+    if spread is None:
+        return None
+    gradient = network.gradient(hypothesis, canonical(hypothesis, weights), data)
+    return -spread @ gradient[hypothesis.identified], spread
+
+
+def fisher_scoring(hypothesis: Hypothesis, start: Array, data: Data) -> Array | None:
+    """Packed weights at the optimum, or None if the likelihood has no finite maximum."""
+    rows = len(data.y)
+
+    def expand(estimate: Array) -> Expansion:
+        weights = weights_of(hypothesis, estimate)
+        deviance, _ = network.deviance_and_accuracy(hypothesis, weights, data)
+        gradient = network.gradient(hypothesis, weights, data)[hypothesis.identified]
+        information = network.information(hypothesis, weights, data)
+        return Expansion(deviance / (2 * rows), gradient / rows, information / rows)
+
+    estimate, _ = damped_newton(
+        expand,
+        estimate_of(hypothesis, start),
+        rows=rows,
+        tolerance=_TOLERANCE,
+        rounding=float(np.finfo(np.float64).eps),
+    )
+    weights = canonical(hypothesis, weights_of(hypothesis, estimate))
+    remaining = newton_step(hypothesis, weights, data)
+    # On the way to infinity, steps shrink in standard errors only because those errors explode.
+    if remaining is None or abs(remaining[0]).max() > _MAX_RELATIVE_STEP * abs(estimate).max(
+        initial=1
+    ):
+        return None
+    return weights

@@ -1,0 +1,102 @@
+"""What a run found, and its form as a JSON document (see docs/run-format.md)."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from samefit.cell import Cell, Status
+from samefit.checks.judge import Verdict
+from samefit.errors import ExitStatus
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Seconds, kept apart by what they paid for, and what the fits used."""
+
+    imports: float
+    load: float
+    first_fit: float
+    fits: tuple[float, ...]
+    threads: int
+    compile_cache: str | None
+    peak_memory_bytes: int | None
+
+    @property
+    def steady(self) -> float:
+        return median(self.fits)
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """Only a cell that passed has a `timing`."""
+
+    cell: Cell
+    status: Status
+    reason: str | None = None
+    verdict: Verdict = field(default_factory=lambda: Verdict(()))
+    timing: Timing | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        timing = self.timing
+        return {
+            **asdict(self.cell),
+            "status": self.status,
+            "reason": self.reason,
+            **asdict(self.verdict),
+            "seconds": {
+                "import": timing and timing.imports,
+                "load": timing and timing.load,
+                "first_fit": timing and timing.first_fit,
+                "fit": timing.fits if timing else [],
+            },
+            "threads": timing and timing.threads,
+            "compile_cache": timing and timing.compile_cache,
+            "peak_memory_bytes": timing and timing.peak_memory_bytes,
+        }
+
+
+@dataclass
+class Run:
+    """`path` is where it is stored. It is `complete` once every cell has been tried."""
+
+    started: str
+    options: dict[str, Any]
+    environment: dict[str, Any]
+    studies: dict[str, dict[str, Any]] = field(default_factory=dict)
+    cells: list[CellResult] = field(default_factory=list)
+    complete: bool = False
+    path: Path | None = None
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        statuses = {result.status for result in self.cells}
+        if "failed" in statuses:
+            return ExitStatus.WRONG_ANSWER
+        if "error" in statuses or "passed" not in statuses or not self.complete:
+            return ExitStatus.NO_VERDICT
+        return ExitStatus.OK
+
+    def to_json(self) -> str:
+        document = {
+            "format": FORMAT,
+            "started": self.started,
+            "complete": self.complete,
+            "options": self.options,
+            "environment": self.environment,
+            "studies": self.studies,
+            "cells": [result.to_dict() for result in self.cells],
+        }
+        return json.dumps(_null_where_not_finite(document), allow_nan=False)
+
+
+def _null_where_not_finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _null_where_not_finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_null_where_not_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,183 @@
+"""The `mle` solver, written once over a framework's loss and derivatives.
+
+Damped Newton steps on a spread-out sample of rows get close cheaply. BFGS on all rows then starts
+from the sample's Hessian, and needs only a few gradients. If the sample misleads it, damped
+Newton steps on all rows finish the job.
+
+Distances are Newton decrements, sqrt(g' H⁻¹ g) for the summed loss. That bounds the remaining
+step of every weight, in its own standard errors.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from samefit.errors import CellError
+from samefit.hypothesis import Array
+from samefit.problem import Problem
+
+# How near the optimum an answer must be, in standard errors.
+OPTIMUM_TOLERANCE = {"float32": 0.01, "float64": 0.001}
+
+# The solver's matrices are tiny, and NumPy's idle threads would spin against the framework's.
+SOLVER_SWITCHES = {"OPENBLAS_NUM_THREADS": "1"}
+
+_SAFETY = 0.25  # BFGS only estimates the decrement.
+_SAMPLE_TOLERANCE = 1.0  # The sample's optimum is itself a standard error or more from ours.
+_SAMPLE_ROWS_PER_WEIGHT = 48
+_MIN_SAMPLE_ROWS = 2048
+_MAX_NEWTON_STEPS = 200
+_MAX_BFGS_STEPS = 30
+
+
+class Expansion(NamedTuple):
+    """A mean loss to second order."""
+
+    loss: float
+    gradient: Array
+    hessian: Array
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """A framework's mean loss, as functions of packed weights in the cell's dtype.
+
+    `gradient(weights)` covers all rows. `expansion(weights, rows)` gives the loss, gradient and
+    Hessian on the given row numbers.
+    """
+
+    gradient: Callable[[Array], Array]
+    expansion: Callable[[Array, Array], tuple[Array, ...]]
+
+
+def find_optimum(problem: Problem, derivatives: Derivatives, dtype: str) -> Array:
+    """Packed weights at the optimum, or the best that were found: the harness judges them."""
+    objective = _Objective(problem, derivatives, np.dtype(dtype))
+    rows = len(problem.y)
+    weights = problem.start[objective.free]
+    tolerance = _SAFETY * OPTIMUM_TOLERANCE[dtype]
+    rounding = float(np.finfo(dtype).eps)
+    sample_rows = max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_WEIGHT * len(weights))
+
+    if rows > 4 * sample_rows:
+        sample = np.arange(sample_rows) * rows // sample_rows
+        near, inverse = damped_newton(
+            lambda trial: objective.expand(trial, sample),
+            weights,
+            rows=sample_rows,
+            tolerance=_SAMPLE_TOLERANCE,
+            rounding=rounding,
+        )
+        optimum = _bfgs(objective.gradient, near, inverse, rows=rows, tolerance=tolerance)
+        if optimum is not None:
+            return objective.packed(optimum)
+
+    # Blocks bound the memory that a Hessian takes.
+    blocks = np.array_split(np.arange(rows), -(-rows // (4 * sample_rows)))
+    optimum, _ = damped_newton(
+        lambda trial: objective.expand_in_blocks(trial, blocks),
+        weights,
+        rows=rows,
+        tolerance=tolerance,
+        rounding=rounding,
+    )
+    return objective.packed(optimum)
+
+
+def damped_newton(
+    expand: Callable[[Array], Expansion],
+    weights: Array,
+    *,
+    rows: int,
+    tolerance: float,
+    rounding: float,
+) -> tuple[Array, Array]:
+    """Levenberg-Marquardt steps. Returns the weights, and the last inverse Hessian.
+
+    The damping is proportional to the gradient, so it bounds early steps, which could otherwise
+    saturate a hidden unit, and vanishes at the optimum.
+    """
+    here = expand(weights)
+    radius = 1.0
+    for _ in range(_MAX_NEWTON_STEPS):
+        curvatures, axes = np.linalg.eigh(here.hessian)
+        convex = curvatures[0] > -rounding * curvatures[-1]
+        # Negative curvature is followed downhill too.
+        curvatures = np.maximum(np.abs(curvatures), rounding * np.abs(curvatures).max() + 1e-300)
+        inverse = (axes / curvatures) @ axes.T
+        newton_step = inverse @ here.gradient
+        if convex and rows * (here.gradient @ newton_step) <= tolerance**2:
+            return weights - newton_step, inverse
+        damping = np.linalg.norm(here.gradient) / radius
+        trial = weights - axes @ (here.gradient @ axes / (curvatures + damping))
+        there = expand(trial)
+        # Near the optimum, a step gains less than the loss's own rounding.
+        if there.loss <= here.loss * (1 + 16 * rounding) and np.isfinite(there.hessian).all():
+            weights, here, radius = trial, there, radius * 3
+        else:
+            radius /= 5
+    return weights, inverse
+
+
+def _bfgs(
+    gradient_at: Callable[[Array], Array],
+    weights: Array,
+    inverse: Array,
+    *,
+    rows: int,
+    tolerance: float,
+) -> Array | None:
+    """Unit BFGS steps from near the optimum, or None if they do not close in on it."""
+    gradient = gradient_at(weights)
+    for _ in range(_MAX_BFGS_STEPS):
+        step = -inverse @ gradient
+        weights = weights + step
+        if -rows * (gradient @ step) <= tolerance**2:
+            return weights
+        previous, gradient = gradient, gradient_at(weights)
+        change = gradient - previous
+        curvature = step @ change
+        # Such a step has more than doubled the distance to the minimum along its line.
+        overshot = curvature > -3 * (previous @ step)
+        if overshot or not curvature > 0:
+            return None
+        projection = np.eye(len(step)) - np.outer(step, change / curvature)
+        inverse = projection @ inverse @ projection.T + np.outer(step, step / curvature)
+    return None
+
+
+class _Objective:
+    """The framework's derivatives in float64, over the identified weights alone."""
+
+    def __init__(self, problem: Problem, derivatives: Derivatives, dtype: np.dtype) -> None:
+        self.free = problem.hypothesis.identified
+        self._free_pairs = np.ix_(self.free, self.free)
+        self._start = problem.start
+        self._derivatives = derivatives
+        self._dtype = dtype
+
+    def packed(self, weights: Array) -> Array:
+        packed = self._start.astype(self._dtype)
+        packed[self.free] = weights
+        return packed
+
+    def gradient(self, weights: Array) -> Array:
+        return self._widen(self._derivatives.gradient(self.packed(weights)))[self.free]
+
+    def expand(self, weights: Array, rows: Array) -> Expansion:
+        terms = self._derivatives.expansion(self.packed(weights), rows)
+        loss, gradient, hessian = map(self._widen, terms)
+        return Expansion(float(loss), gradient[self.free], hessian[self._free_pairs])
+
+    def expand_in_blocks(self, weights: Array, blocks: list[Array]) -> Expansion:
+        by_term = zip(*(self.expand(weights, block) for block in blocks), strict=True)
+        sizes = [len(block) for block in blocks]
+        return Expansion._make(np.average(term, axis=0, weights=sizes) for term in by_term)
+
+    def _widen(self, computed: Array) -> Array:
+        computed = np.asarray(computed)
+        if computed.dtype != self._dtype:
+            raise CellError(f"asked for {self._dtype}, but computed in {computed.dtype}")
+        return computed.astype(np.float64, copy=False)

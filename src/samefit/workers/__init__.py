@@ -1,0 +1,1 @@
+"""Worker processes: frameworks never share an address space, and a crash costs one cell."""

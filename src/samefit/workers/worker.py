@@ -1,0 +1,90 @@
+"""The harness's side of one worker process."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from samefit.errors import CellError
+from samefit.workers import wire
+from samefit.workers.wire import Message
+
+_LAST_WORDS_LINES = 6
+
+
+class Worker:
+    def __init__(self, switches: Mapping[str, str], *, timeout: float) -> None:
+        self._timeout = timeout
+        self._timed_out = False
+        # Frameworks leave temporary files behind when they are killed.
+        self._scratch = tempfile.TemporaryDirectory(prefix="samefit-", ignore_cleanup_errors=True)
+        scratch = self._scratch.name
+        self._log = Path(scratch, "output")
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                # -P: a user's own `torch.py` in the working directory must not be imported.
+                [sys.executable, "-P", "-m", "samefit.workers.server", str(os.getpid()), scratch],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env={**os.environ, **switches, "TMPDIR": scratch},
+                start_new_session=True,
+            )
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: str, **arguments: Any) -> Message:
+        """Raises CellError if the request fails, or the worker crashes or hangs."""
+        assert self._process.stdin is not None
+        deadline = threading.Timer(self._timeout, self._time_out)
+        deadline.start()
+        try:
+            wire.send(self._process.stdin, {"request": request, **arguments})
+            reply = wire.receive(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            raise CellError(self._cause_of_death()) from None
+        except BaseException:
+            self.close()  # Its late reply would be taken for the next request's.
+            raise
+        finally:
+            deadline.cancel()
+        if "error" in reply:
+            raise CellError(reply["error"])
+        return reply
+
+    def close(self) -> None:
+        """Kill the worker, and any compiler that it started. It holds nothing worth saving."""
+        self.kill()
+        self._process.wait()
+        for pipe in (self._process.stdin, self._process.stdout):
+            assert pipe is not None
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
+        self._scratch.cleanup()
+
+    def kill(self) -> None:
+        # Once the process has been waited for, its number may be another's.
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self.kill()
+
+    def _cause_of_death(self) -> str:
+        self.kill()
+        status = self._process.wait()
+        if self._timed_out:
+            return f"timed out after {self._timeout:g} s; if the fit is just slow, raise --timeout"
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        last_words = self._log.read_text(errors="replace").strip().splitlines()[-_LAST_WORDS_LINES:]
+        return "\n".join([f"the worker crashed ({how})", *last_words])
