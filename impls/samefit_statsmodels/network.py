@@ -29,20 +29,17 @@ def fit_network(problem: Problem) -> Array:
             weights=np.concatenate([family.weights(means), np.full(size, damping)]),
             hasconst=False,
         )
-        trial = weights + regression.fit().params
-        trial_logits, trial_jacobian = _linearise(problem, trial)
-        trial_deviance = family.deviance(problem.y, family.fitted(trial_logits))
-        gain = deviance - trial_deviance
+        fitted = regression.fit()
+        trial = weights + fitted.params
+        # The deviance that the step would save, were the network linear in its weights.
+        promised = np.sum(regression.wendog * (regression.wexog @ fitted.params))
+        if promised <= _DEVIANCE_TOLERANCE:
+            return trial
+        linearised = _linearise(problem, trial)
+        gain = deviance - family.deviance(problem.y, family.fitted(linearised[0]))
         if gain > 0:
-            weights, logits, jacobian, deviance = (
-                trial,
-                trial_logits,
-                trial_jacobian,
-                trial_deviance,
-            )
-        if abs(gain) <= _DEVIANCE_TOLERANCE:
-            break
-        damping *= 0.2 if gain > 0 else 10
+            weights, deviance, (logits, jacobian) = trial, deviance - gain, linearised
+        damping *= 0.2 if gain > promised / 2 else 4
     return weights
 
 

@@ -17,3 +17,7 @@ class UsageError(ValueError):
 
 class CellError(RuntimeError):
     """One cell has no verdict: a crash, a time-out, a missing device or compiler."""
+
+
+class NotApplicableError(Exception):
+    """One cell is skipped, for the reason given."""

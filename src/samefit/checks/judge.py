@@ -8,6 +8,7 @@ import numpy as np
 from samefit.checks import optimum, path, recovery
 from samefit.checks.check import Check
 from samefit.checks.equivalence import check_equivalence
+from samefit.errors import NotApplicableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
 from samefit.reference.network import deviance_and_accuracy
@@ -17,8 +18,13 @@ from samefit.reference.symmetry import estimate_of, weights_of
 from samefit.study import Data, Study
 
 
-class NoOptimumError(Exception):
+class NoOptimumError(NotApplicableError):
     """`mle` has no right answer on these rows, so its cells do not apply."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__(
+            f"with --rows {rows} the likelihood has no single finite maximum; use more"
+        )
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class Judge:
                 check_equivalence(self._hypothesis, weights, self.expected[-1], self._further),
             )
             deviance, accuracy = deviance_and_accuracy(self._hypothesis, weights, self._data)
+        if self._method == "mle" and checks[0].status == "passed":
+            self._require_one_maximum(estimate, deviance)
         errors = [] if self._covariance is None else np.sqrt(self._covariance.diagonal()).tolist()
         return Verdict(checks, tuple(estimate.tolist()), tuple(errors), accuracy, deviance)
 
@@ -81,11 +89,21 @@ class Judge:
             start = weights_of(self._hypothesis, self._truth)
         weights = fisher_scoring(self._hypothesis, start, self._data)
         if weights is None:
-            raise NoOptimumError(
-                f"the likelihood of these {len(self._data.y):,} rows has no single finite maximum; "
-                "use more rows"
-            )
+            raise NoOptimumError(len(self._data.y))
         return weights
+
+    def _require_one_maximum(self, estimate: Array, deviance: float) -> None:
+        """On few rows, a network can have distant optima that the data cannot tell apart."""
+        assert self._covariance is not None
+        expected = estimate_of(self._hypothesis, self.expected[-1])
+        distant = (np.abs(estimate - expected) > 0.1 * np.sqrt(self._covariance.diagonal())).any()
+        if distant and self._fits_as_well(deviance):
+            raise NoOptimumError(len(self._data.y))
+
+    def _fits_as_well(self, deviance: float) -> bool:
+        """The likelihood-ratio test against the reference's optimum."""
+        best, _ = deviance_and_accuracy(self._hypothesis, self.expected[-1], self._data)
+        return deviance - best <= recovery.region_limit(len(self._hypothesis.identified))
 
     def _check_recovery(self, estimate: Array) -> Check:
         if self._truth is None:
@@ -105,10 +123,9 @@ class Judge:
         if self._method == "sgd":
             return "the recipe has not converged on these rows, so the fit is judged on its path"
         # The likelihood ratio keeps its level on far fewer rows than the normal approximation.
-        at_truth, at_optimum = (
-            deviance_and_accuracy(self._hypothesis, weights, self._data)[0]
-            for weights in (weights_of(self._hypothesis, truth), self.expected[-1])
+        at_truth, _ = deviance_and_accuracy(
+            self._hypothesis, weights_of(self._hypothesis, truth), self._data
         )
-        if at_truth - at_optimum <= recovery.region_limit(len(truth)):
+        if self._fits_as_well(at_truth):
             return "too few rows for standard errors to hold, so the fit is judged on its optimum"
         return None

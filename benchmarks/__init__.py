@@ -1,0 +1,1 @@
+"""Benchmarks. They time the cells of `samefit run`, under the same checks."""

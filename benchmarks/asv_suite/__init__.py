@@ -1,0 +1,1 @@
+"""The suite that `asv run` discovers."""

@@ -1,0 +1,115 @@
+"""Time and track the default cells. A wrong answer or a crash fails its benchmark.
+
+asv starts a process for every benchmark and parameter, so samefit is imported only where needed.
+"""
+
+import atexit
+from contextlib import ExitStack
+from typing import Any
+
+Key = tuple[str, ...]
+Cells = dict[Key, dict[str, Any]]
+
+PARAMETERS = {
+    "study": ["logistic", "tanh", "softmax"],
+    "impl": ["jax", "keras", "torch", "statsmodels"],
+    "method": ["sgd", "mle"],
+    "device": ["cpu", "gpu"],
+}
+
+# asv starts a new series when this changes. It is a hash of the studies, which a test keeps true.
+WORKLOAD = "0"
+
+
+def setup_cache() -> Cells:
+    import samefit
+
+    cells = (result.to_dict() for result in samefit.run(PARAMETERS["study"], out=None).cells)
+    return {tuple(cell[name] for name in PARAMETERS): cell for cell in cells}
+
+
+setup_cache.timeout = 3600
+
+
+def _passed(cells: Cells, key: Key) -> dict[str, Any]:
+    cell = cells.get(key, {"status": "skipped", "reason": "no such device"})
+    if cell["status"] == "skipped":
+        raise NotImplementedError(cell["reason"])  # asv's way to skip.
+    if cell["status"] != "passed":
+        raise AssertionError(f"{cell['status']}: {cell['reason']}")
+    return cell
+
+
+class _Suite:
+    params = tuple(PARAMETERS.values())
+    param_names = tuple(PARAMETERS)
+    version = WORKLOAD
+
+
+class Fits(_Suite):
+    number = 1
+    repeat = (3, 15, 1.0)
+    rounds = 1
+    warmup_time = 0
+    timeout = 900
+
+    prepared = None
+
+    def setup(self, cells: Cells, *key: str) -> None:
+        """asv calls this before every sample, so the worker is kept from the first."""
+        self.samples = []
+        _passed(cells, key)
+        if self.prepared is None:
+            from samefit.plan import select
+            from samefit.session import Session
+
+            study, impl, method, device = key
+            stack = ExitStack()
+            atexit.register(stack.close)
+            session = stack.enter_context(
+                Session(select(study, impl=impl, method=method, device=device))
+            )
+            [cell] = session.cells()
+            self.prepared = session.prepare(cell)
+            self.prepared.verify(self.prepared.fit())
+
+    def time_fit(self, cells: Cells, *key: str) -> None:
+        self.samples.append(self.prepared.fit())
+
+    time_fit.pretty_name = "Steady fit"
+
+    def teardown(self, cells: Cells, *key: str) -> None:
+        for sample in self.samples:
+            self.prepared.verify(sample)
+
+
+class Tracked(_Suite):
+    """Lower is better in each, as asv assumes."""
+
+    def setup(self, cells: Cells, *key: str) -> None:
+        self.cell = _passed(cells, key)
+        self.measured = {check["name"]: check["measured"] for check in self.cell["checks"]}
+
+    def track_accuracy_gap(self, *_: object) -> float:
+        return self.measured["equivalence"]["accuracy"]
+
+    track_accuracy_gap.pretty_name = "Accuracy gap to the reference"
+    track_accuracy_gap.unit = "share of rows"
+
+    def track_recovery_error(self, *_: object) -> float:
+        return self.measured["recovery"]["largest_error"]
+
+    track_recovery_error.pretty_name = "Largest error in a weight"
+    track_recovery_error.unit = "weight"
+
+    def track_first_fit(self, *_: object) -> float:
+        return self.cell["seconds"]["first_fit"]
+
+    track_first_fit.pretty_name = "First fit, with compiling"
+    track_first_fit.unit = "seconds"
+
+    def track_peak_memory(self, *_: object) -> float:
+        return self.cell["peak_memory_bytes"] or float("nan")
+
+    track_peak_memory.pretty_name = "Peak memory of the worker"
+    track_peak_memory.unit = "bytes"

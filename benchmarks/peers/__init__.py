@@ -1,0 +1,1 @@
+"""`make bench`: samefit's tuned fits beside what people would otherwise write."""
