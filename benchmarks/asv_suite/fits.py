@@ -18,7 +18,7 @@ PARAMETERS = {
 }
 
 # asv starts a new series when this changes. It is a hash of the studies, which a test keeps true.
-WORKLOAD = "0"
+WORKLOAD = "8e86adb95426"
 
 
 def setup_cache() -> Cells:

@@ -66,8 +66,7 @@ def contenders(judge: Judge, cores: int) -> Iterator[tuple[str, Sampler]]:
             for layout, threads in product("CF", {1, cores}) if loosest else ():
                 tolerance = loosest.args[-1]
                 fit = partial(solve, solver, np.asarray(features, order=layout), y, tolerance)
-                settings[
-                    f"{library} {solver} (tol {tolerance:.0e}, {layout} order, {threads} threads)"
-                ] = partial(sample, fit, threads)
+                described = f"tol {tolerance:.0e}, {layout} order, threads: {threads}"
+                settings[f"{library} {solver} ({described})"] = partial(sample, fit, threads)
         best = min(settings, key=lambda name: min(settings[name]() for _ in range(3)))
         yield best, settings[best]

@@ -26,8 +26,8 @@ SOLVER_SWITCHES = {"OPENBLAS_NUM_THREADS": "1"}
 
 _SAFETY = 0.25  # BFGS only estimates the decrement.
 _SAMPLE_TOLERANCE = 1.0  # The sample's optimum is itself a standard error or more from ours.
-_SAMPLE_ROWS_PER_WEIGHT = 48
-_MIN_SAMPLE_ROWS = 2048
+_SAMPLE_ROWS_PER_WEIGHT = 32
+_MIN_SAMPLE_ROWS = 1280
 _MAX_NEWTON_STEPS = 200
 _MAX_BFGS_STEPS = 30
 
@@ -100,7 +100,7 @@ def damped_newton(
     saturate a hidden unit, and vanishes at the optimum.
     """
     here = expand(weights)
-    radius = 1.0
+    radius = 2.0
     for _ in range(_MAX_NEWTON_STEPS):
         curvatures, axes = np.linalg.eigh(here.hessian)
         convex = curvatures[0] > -rounding * curvatures[-1]

@@ -22,9 +22,7 @@ class NoOptimumError(NotApplicableError):
     """`mle` has no right answer on these rows, so its cells do not apply."""
 
     def __init__(self, rows: int) -> None:
-        super().__init__(
-            f"with --rows {rows} the likelihood has no single finite maximum; use more"
-        )
+        super().__init__(f"with --rows {rows} the likelihood has no single finite maximum")
 
 
 @dataclass(frozen=True)
@@ -42,9 +40,6 @@ class Verdict:
         """What the first failed check found."""
         failed = (check for check in self.checks if check.status == "failed")
         return next((f"{check.name}: {check.detail}" for check in failed), None)
-
-    def check(self, name: str) -> Check:
-        return {check.name: check for check in self.checks}[name]
 
 
 class Judge:
@@ -78,8 +73,11 @@ class Judge:
                 check_equivalence(self._hypothesis, weights, self.expected[-1], self._further),
             )
             deviance, accuracy = deviance_and_accuracy(self._hypothesis, weights, self._data)
-        if self._method == "mle" and checks[0].status == "passed":
-            self._require_one_maximum(estimate, deviance)
+        if self._method == "mle" and self._fits_as_well(deviance) and self._is_distant(weights):
+            # On few rows, a network can have several maxima that the data cannot tell apart.
+            nearest = fisher_scoring(self._hypothesis, weights, self._data)
+            if nearest is None or self._is_distant(nearest):
+                raise NoOptimumError(len(self._data.y))
         errors = [] if self._covariance is None else np.sqrt(self._covariance.diagonal()).tolist()
         return Verdict(checks, tuple(estimate.tolist()), tuple(errors), accuracy, deviance)
 
@@ -92,13 +90,11 @@ class Judge:
             raise NoOptimumError(len(self._data.y))
         return weights
 
-    def _require_one_maximum(self, estimate: Array, deviance: float) -> None:
-        """On few rows, a network can have distant optima that the data cannot tell apart."""
+    def _is_distant(self, weights: Array) -> bool:
+        """Whether these weights are a tenth of a standard error or more from the reference's."""
         assert self._covariance is not None
-        expected = estimate_of(self._hypothesis, self.expected[-1])
-        distant = (np.abs(estimate - expected) > 0.1 * np.sqrt(self._covariance.diagonal())).any()
-        if distant and self._fits_as_well(deviance):
-            raise NoOptimumError(len(self._data.y))
+        ours, theirs = (estimate_of(self._hypothesis, w) for w in (self.expected[-1], weights))
+        return bool((np.abs(theirs - ours) > 0.1 * np.sqrt(self._covariance.diagonal())).any())
 
     def _fits_as_well(self, deviance: float) -> bool:
         """The likelihood-ratio test against the reference's optimum."""

@@ -16,6 +16,7 @@ from samefit.workers import wire
 from samefit.workers.wire import Message
 
 _LAST_WORDS_LINES = 6
+_SECONDS_TO_EXIT = 5
 
 
 class Worker:
@@ -81,6 +82,9 @@ class Worker:
         self.kill()
 
     def _cause_of_death(self) -> str:
+        # Its pipes close a little before it exits, and killing it then would hide its own status.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_EXIT)
         self.kill()
         status = self._process.wait()
         if self._timed_out:

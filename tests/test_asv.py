@@ -1,0 +1,61 @@
+"""The asv suite, under the real asv, over quick stand-ins for the frameworks."""
+
+import hashlib
+import json
+import math
+import os
+import subprocess
+import sys
+from itertools import product
+
+from benchmarks.asv_suite import fits
+from samefit.cell import DEFAULT_STUDIES
+from samefit.registry import load_study
+from tests.conftest import ROOT
+
+
+def test_the_benchmark_version_follows_the_workload():
+    assert tuple(fits.PARAMETERS["study"]) == DEFAULT_STUDIES
+    workload = [
+        (study.hypothesis, study.recipe, study.truth, study.seed, study.rows)
+        for study in map(load_study, DEFAULT_STUDIES)
+    ]
+    assert hashlib.sha256(repr(workload).encode()).hexdigest()[:12] == fits.WORKLOAD
+
+
+def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeypatch):
+    # keras is always wrong. torch turns wrong after `setup_cache`, in its timed samples alone.
+    install(
+        jax="toys:MLE_ONLY",
+        keras="toys:MLE_ONLY",
+        torch="toys:MLE_ONLY",
+        statsmodels="toys:MLE_ONLY",
+    )
+    monkeypatch.setenv("ASV_PYTHONPATH", os.environ["PYTHONPATH"])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    config = json.loads((ROOT / "asv.conf.json").read_text())
+    config["benchmark_dir"] = str(ROOT / config["benchmark_dir"])
+    (tmp_path / "asv.conf.json").write_text(json.dumps(config))
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
+    asv = [sys.executable, "-m", "asv"]
+    subprocess.run([*asv, "machine", "--yes"], check=True)
+
+    chosen = r"\('logistic', '\w+', 'mle', 'cpu'\)|\('logistic', 'jax', "
+    done = subprocess.run(
+        [*asv, "run", "-e", "--python=same", "--set-commit-hash=HEAD", "-b", chosen]
+    )
+
+    assert done.returncode == 2
+    [stored] = (tmp_path / config["results_dir"]).glob("*/*-existing-*.json")
+    results = json.loads(stored.read_text())["results"]
+    assert len(results) == 5
+    for name, (values, *_) in results.items():
+        found = dict(zip(product(*fits.PARAMETERS.values()), values, strict=True))
+        assert found["logistic", "jax", "mle", "cpu"] >= 0
+        assert math.isnan(found["logistic", "jax", "sgd", "cpu"])
+        assert math.isnan(found["logistic", "jax", "mle", "gpu"])
+        assert found["logistic", "keras", "mle", "cpu"] is None
+        assert (found["logistic", "torch", "mle", "cpu"] is None) == name.endswith("time_fit")

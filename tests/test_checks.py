@@ -1,0 +1,152 @@
+"""Each check passes what it should, and can fail."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from samefit.checks import recovery
+from samefit.checks.judge import Judge, NoOptimumError
+from samefit.checks.path import check_path
+from samefit.problem import draw_problem
+from samefit.reference.optimum import fisher_scoring
+from samefit.reference.replay import replay
+from samefit.reference.symmetry import weights_of
+from samefit.registry import load_study
+from samefit.study import Data
+
+LOGISTIC, TANH, SOFTMAX = map(load_study, ["logistic", "tanh", "softmax"])
+
+
+def statuses(judge, path):
+    return {check.name: check.status for check in judge.verdict(path, refit=None).checks}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "standard_errors", "status"),
+    [
+        ("float64", 0.0009, "passed"),
+        ("float64", 0.0011, "failed"),
+        ("float32", 0.009, "passed"),
+        ("float32", 0.011, "failed"),
+    ],
+)
+def test_the_optimum_check_measures_standard_errors(dtype, standard_errors, status):
+    judge = Judge(SOFTMAX, "mle", seed=3, rows=3000)
+    best = judge.verdict(judge.expected, refit=None)
+    estimate = np.array(best.estimate)
+    estimate[7] += standard_errors * best.std_error[7]
+    path = weights_of(SOFTMAX.hypothesis, estimate)[None].astype(dtype)
+    assert statuses(judge, path)["optimum"] == status
+
+
+@pytest.mark.parametrize(
+    ("dtype", "gap", "status"),
+    [
+        ("float32", 1e-5, "passed"),
+        ("float32", 3e-5, "failed"),
+        ("float64", 1e-13, "passed"),
+        ("float64", 1e-9, "failed"),
+    ],
+)
+def test_a_gap_in_one_early_epoch_is_judged_by_dtype(dtype, gap, status):
+    judge = Judge(SOFTMAX, "sgd", seed=3, rows=3000)
+    path = judge.expected.copy()
+    path[4, 11] += gap
+    assert statuses(judge, path.astype(dtype))["same-path"] == status
+
+
+def test_a_wrong_truth_fails_recovery_alone():
+    judge = Judge(replace(LOGISTIC, truth=(-1, 2.1)), "mle", seed=3, rows=100_000)
+    expected = {"optimum": "passed", "recovery": "failed", "equivalence": "passed"}
+    assert statuses(judge, judge.expected) == expected
+
+
+def test_the_recovery_region_has_level_one_in_a_million():
+    # With two degrees of freedom, the tail of χ² is exp(-x / 2).
+    assert recovery.region_limit(2) == pytest.approx(-2 * np.log(1e-6))
+
+
+def test_sgd_noise_in_a_softmax_contrast_comes_from_two_classes():
+    noise = recovery.sgd_noise(SOFTMAX.hypothesis, SOFTMAX.recipe)
+    assert noise[0, [0, 1, 9]] == pytest.approx([2 * 0.4 / 2000, 0, 0.4 / 2000])
+
+
+def test_an_unconverged_recipe_is_judged_on_its_path_and_says_so():
+    judge = Judge(load_study("deviance"), "sgd", seed=3, rows=2000)
+    verdict = judge.verdict(judge.expected, refit=None)
+    assert verdict.failure is None
+    assert [check.status for check in verdict.checks] == ["passed", "skipped", "passed"]
+    assert "has not converged" in verdict.checks[1].detail
+
+
+def test_a_fit_inside_the_region_can_still_fail_equivalence():
+    judge = Judge(LOGISTIC, "mle", seed=3, rows=100_000)
+    found = statuses(judge, judge.expected + np.array([0, 0.01]))
+    assert (found["recovery"], found["equivalence"]) == ("passed", "failed")
+
+
+@given(st.lists(st.floats(), min_size=4, max_size=4))
+def test_wild_weights_fail_without_an_exception(weights):
+    judge = Judge(TANH, "mle", seed=3, rows=2000)
+    assert statuses(judge, np.array([weights]))["optimum"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("study", "rows"), [(LOGISTIC, 1), (LOGISTIC, 2), (TANH, 5), (SOFTMAX, 12)]
+)
+def test_mle_does_not_apply_without_a_finite_optimum(study, rows):
+    with pytest.raises(NoOptimumError, match=f"--rows {rows} "):
+        Judge(study, "mle", seed=3, rows=rows)
+
+
+def test_a_second_maximum_on_few_rows_is_not_called_wrong():
+    judge = Judge(TANH, "mle", seed=238, rows=100)
+    start = weights_of(TANH.hypothesis, [0, 0.5, -2.3, 4.8])
+    other = fisher_scoring(TANH.hypothesis, start, Data(judge.problem.x, judge.problem.y))
+    with pytest.raises(NoOptimumError):
+        judge.verdict(other[None], refit=None)
+
+
+def test_nor_is_a_slope_to_infinity_that_fits_as_well():
+    judge = Judge(TANH, "mle", seed=167, rows=100)
+    with pytest.raises(NoOptimumError):
+        judge.verdict(weights_of(TANH.hypothesis, [-59.41, 183.66, -0.86, 1.8])[None], refit=None)
+
+
+class TestAStartThatAmplifiesRounding:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def problem():
+        """Bisect between starts whose tanh units end with opposite signs."""
+        study = replace(TANH, recipe=replace(TANH.recipe, epochs=4))
+        problem, _ = draw_problem(study, "sgd", seed=1, rows=20_000)
+        low, high = 0.25, 2.0
+        for _ in range(17):
+            middle = float(np.float32((low + high) / 2))
+            problem = replace(problem, start=np.array([middle, 0, -1, 0]))
+            low, high = (low, middle) if replay(problem)[-1, 0] > 0 else (middle, high)
+        return problem
+
+    @staticmethod
+    def in_float32(problem):
+        return replay(problem, rounding=2**-24, seed=99).astype(np.float32)
+
+    def test_an_honest_fit_passes_in_short_stretches(self, problem):
+        path, expected = self.in_float32(problem), replay(problem)
+        assert np.abs(path - expected).max() > 2e-4
+        check = check_path(problem, expected, path, self.in_float32)
+        assert check.status == "passed"
+        assert "short stretches" in check.detail
+
+    def test_a_fault_that_the_drift_would_hide_fails_in_them(self, problem):
+        def faulty(problem):
+            return self.in_float32(
+                replace(problem, recipe=replace(problem.recipe, learning_rate=0.101))
+            )
+
+        check = check_path(problem, replay(problem), self.in_float32(problem), faulty)
+        assert check.status == "failed"
+        assert "short stretches" in check.detail

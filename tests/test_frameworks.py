@@ -1,0 +1,107 @@
+"""The real frameworks, in their workers."""
+
+import json
+
+import numpy as np
+import pytest
+
+import samefit
+from samefit.errors import ExitStatus
+from samefit.registry import study_names
+
+NEURAL = ["jax", "keras", "torch"]
+ALL = [*NEURAL, "statsmodels"]
+
+
+def by_name(run):
+    return {str(result.cell): result for result in run.cells}
+
+
+@pytest.fixture(scope="module")
+def full_size():
+    return by_name(samefit.run(study_names(), device="cpu", out=None))
+
+
+@pytest.fixture(scope="module")
+def every_variant():
+    """The rows leave a short last batch. tanh covers all that the logistic studies use."""
+    options = {"mode": "stock,tuned", "dtype": "float32,float64", "rows": 5555, "seed": 42}
+    return by_name(samefit.run("tanh,softmax", impl=NEURAL, device="cpu", out=None, **options))
+
+
+def optimum(results, study, impl):
+    result = results[f"{study} {impl} mle {'tuned' if impl in NEURAL else 'stock'} cpu float64"]
+    assert result.status == "passed", result.reason
+    return result.verdict
+
+
+@pytest.mark.parametrize("impl", ALL)
+@pytest.mark.parametrize("study", ["logistic", "tanh", "tanh-features", "deviance"])
+def test_mle_matches_r(full_size, r_answers, study, impl):
+    verdict, expected = optimum(full_size, study, impl), r_answers[study]
+    errors = np.subtract(verdict.estimate, expected["estimate"]) / expected["std_error"]
+    assert np.abs(errors).max() < 0.001
+    assert verdict.accuracy == expected["accuracy"]
+
+
+@pytest.mark.parametrize("impl", NEURAL)
+def test_softmax_mle_matches_statsmodels(full_size, impl):
+    ours, classical = (optimum(full_size, "softmax", name) for name in (impl, "statsmodels"))
+    errors = np.subtract(ours.estimate, classical.estimate) / classical.std_error
+    assert np.abs(errors).max() < 0.001
+
+
+@pytest.mark.parametrize("impl", NEURAL)
+@pytest.mark.parametrize("study", study_names())
+def test_sgd_keeps_the_path_and_recovers_the_truth(full_size, study, impl):
+    result = full_size[f"{study} {impl} sgd tuned cpu float32"]
+    recovery = "skipped" if study == "tanh-features" else "passed"
+    statuses = [check.status for check in result.verdict.checks]
+    assert statuses == ["passed", recovery, "passed"], result.reason
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("mode", ["stock", "tuned"])
+@pytest.mark.parametrize("method", ["sgd", "mle"])
+@pytest.mark.parametrize("impl", NEURAL)
+@pytest.mark.parametrize("study", ["tanh", "softmax"])
+def test_every_variant_passes(every_variant, study, impl, method, mode, dtype):
+    result = every_variant[f"{study} {impl} {method} {mode} cpu {dtype}"]
+    assert result.status == "passed", result.reason
+
+
+def test_fewer_rows_than_one_batch():
+    run = samefit.run(
+        "softmax", impl=NEURAL, method="sgd", mode="stock,tuned", device="cpu", rows=7, out=None
+    )
+    assert [(result.status, result.reason) for result in run.cells] == [("passed", None)] * 6
+
+
+@pytest.mark.usefixtures("full_size")
+def test_a_new_seed_finds_pytorch_s_code_on_disk():
+    run = samefit.run("logistic", impl="torch", device="cpu", seed=3, out=None)
+    assert [result.timing.compile_cache for result in run.cells] == ["warm", "warm"]
+
+
+def test_without_a_compiler_only_tuned_pytorch_is_lost(samefit_command, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    status, out, _ = samefit_command(
+        "run logistic --impl torch --mode stock,tuned --device cpu --rows 2000 --json"
+    )
+    cells = json.loads(out)["cells"]
+    assert status == ExitStatus.NO_VERDICT
+    assert [cell["status"] for cell in cells] == ["passed", "error"] * 2
+    assert "C++ compiler" in cells[1]["reason"]
+    assert "--mode stock" in cells[1]["reason"]
+
+    status, out, _ = samefit_command("doctor --json")
+    found = json.loads(out)["implementations"]
+    assert status == ExitStatus.OK
+    assert all("cpu" in found[impl]["devices"] for impl in ALL)
+    assert "no-such-compiler" in found["torch"]["advice"][0]
+
+
+def test_no_framework_falls_back_from_a_missing_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run = samefit.run("logistic", impl=NEURAL, method="sgd", device="gpu", out=None)
+    assert [(r.status, "sees no gpu" in r.reason) for r in run.cells] == [("error", True)] * 3

@@ -1,0 +1,66 @@
+"""Quick stand-ins for a framework. A cell's implementation name says how this one misbehaves."""
+
+import itertools
+import os
+import signal
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import samefit_jax
+from samefit.contract import Backend, Implementation, Outcome
+from samefit.reference.optimum import fisher_scoring
+from samefit.reference.replay import replay
+from samefit.study import Data
+
+
+class ToyBackend(Backend):
+    def prepare(self, problem, cell):
+        if cell.method == "sgd":
+            path = replay(problem)
+        else:
+            path = fisher_scoring(problem.hypothesis, problem.start, Data(problem.x, problem.y))
+        right = Outcome(np.atleast_2d(path).astype(cell.dtype), "cpu")
+        calls = itertools.count(1)
+        return lambda: self.misbehave(cell, right, next(calls))
+
+    def misbehave(self, cell, right, call):
+        match cell.impl, cell.study:
+            case "crashes", "logistic":
+                print("my last words", file=sys.stderr, flush=True)
+                os.kill(os.getpid(), signal.SIGSEGV)
+            case "exits", "logistic":
+                sys.exit(7)
+            case "hangs", "logistic":
+                Path("hanging.pid").write_text(f"{os.getpid()} {os.environ['TMPDIR']}\n")
+                time.sleep(600)
+            case "raises", "logistic":
+                raise NotImplementedError("no such [bold]kernel")
+            case "chatty", _:
+                print("Epoch 1/20")
+                os.write(1, b"from C\n" + sys.stdin.buffer.read())
+            case "wrong" | "keras", _:
+                return replace(right, path=right.path + 0.1)
+            case "late", _ if call == 3:
+                return replace(right, path=right.path + 0.1)
+            case "torch", _ if call > 1 and Path(os.environ["HOME"], "sampled").exists():
+                return replace(right, path=right.path + 0.1)
+            case "statsmodels", "softmax":  # The last cell of a default run.
+                Path(os.environ["HOME"], "sampled").touch()
+            case "elsewhere", _:
+                return replace(right, device="gpu")
+            case "narrower", _:
+                return replace(right, path=right.path.astype("float32"))
+            case "short", _:
+                return replace(right, path=right.path[:, :-1])
+        return right
+
+
+TOY = Implementation("tests.toys:ToyBackend", ("numpy",))
+MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dtypes=("float64",))
+ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
+BROKEN = replace(TOY, backend="no_such_module:Backend")
+PLANTED = replace(samefit_jax.IMPLEMENTATION, backend="tests.planted:PlantedBackend")
