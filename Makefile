@@ -8,7 +8,7 @@ run: .venv/frameworks.stamp
 	$(BIN)/samefit run $(ARGS)
 
 test: lint
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -p no:benchmark $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from unittest import mock
 
+import jax
 import numpy as np
 
 from samefit import solver
@@ -22,7 +23,11 @@ class PlantedBackend(JaxBackend):
 
 
 def no_fault(problem, cell, honest):
-    return honest(problem)
+    """Hidden casts, and compiles for new data of the same shape, raise errors here."""
+    with jax.numpy_dtype_promotion("strict"):
+        honest(replace(problem, x=problem.x[::-1], y=problem.y[::-1]))
+        with jax.no_tracing():
+            return honest(problem)
 
 
 def skipped_batch(problem, cell, honest):

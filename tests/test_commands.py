@@ -139,6 +139,14 @@ def test_bad_usage_is_refused_with_the_cause(samefit_command, options, message):
     assert not list(Path().iterdir())
 
 
+def test_a_plugin_that_cannot_be_loaded_is_named(install, samefit_command):
+    install(right="toys:TOY", typo="toys:MISSPELT")
+    status, _, err = samefit_command(SMALL)
+    assert status == ExitStatus.BAD_USAGE
+    assert "'typo' (tests.toys:MISSPELT) cannot be loaded" in err
+    assert samefit_command(f"{SMALL} --impl right")[0] == ExitStatus.OK
+
+
 def test_list(samefit_command):
     status, out, _ = samefit_command("list")
     assert status == ExitStatus.OK

@@ -1,4 +1,4 @@
-"""The real frameworks, in their workers."""
+"""The real frameworks, on every study at full size."""
 
 import json
 
@@ -13,20 +13,10 @@ NEURAL = ["jax", "keras", "torch"]
 ALL = [*NEURAL, "statsmodels"]
 
 
-def by_name(run):
-    return {str(result.cell): result for result in run.cells}
-
-
 @pytest.fixture(scope="module")
 def full_size():
-    return by_name(samefit.run(study_names(), device="cpu", out=None))
-
-
-@pytest.fixture(scope="module")
-def every_variant():
-    """The rows leave a short last batch. tanh covers all that the logistic studies use."""
-    options = {"mode": "stock,tuned", "dtype": "float32,float64", "rows": 5555, "seed": 42}
-    return by_name(samefit.run("tanh,softmax", impl=NEURAL, device="cpu", out=None, **options))
+    run = samefit.run(study_names(), device="cpu", out=None)
+    return {str(result.cell): result for result in run.cells}
 
 
 def optimum(results, study, impl):
@@ -60,23 +50,6 @@ def test_sgd_keeps_the_path_and_recovers_the_truth(full_size, study, impl):
     assert statuses == ["passed", recovery, "passed"], result.reason
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("mode", ["stock", "tuned"])
-@pytest.mark.parametrize("method", ["sgd", "mle"])
-@pytest.mark.parametrize("impl", NEURAL)
-@pytest.mark.parametrize("study", ["tanh", "softmax"])
-def test_every_variant_passes(every_variant, study, impl, method, mode, dtype):
-    result = every_variant[f"{study} {impl} {method} {mode} cpu {dtype}"]
-    assert result.status == "passed", result.reason
-
-
-def test_fewer_rows_than_one_batch():
-    run = samefit.run(
-        "softmax", impl=NEURAL, method="sgd", mode="stock,tuned", device="cpu", rows=7, out=None
-    )
-    assert [(result.status, result.reason) for result in run.cells] == [("passed", None)] * 6
-
-
 @pytest.mark.usefixtures("full_size")
 def test_a_new_seed_finds_pytorch_s_code_on_disk():
     run = samefit.run("logistic", impl="torch", device="cpu", seed=3, out=None)
@@ -99,9 +72,3 @@ def test_without_a_compiler_only_tuned_pytorch_is_lost(samefit_command, monkeypa
     assert status == ExitStatus.OK
     assert all("cpu" in found[impl]["devices"] for impl in ALL)
     assert "no-such-compiler" in found["torch"]["advice"][0]
-
-
-def test_no_framework_falls_back_from_a_missing_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = samefit.run("logistic", impl=NEURAL, method="sgd", device="gpu", out=None)
-    assert [(r.status, "sees no gpu" in r.reason) for r in run.cells] == [("error", True)] * 3

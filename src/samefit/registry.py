@@ -49,4 +49,10 @@ def require_known(kind: str, name: str, valid: Collection[str]) -> None:
 def _load(group: str, kind: str, name: str) -> Any:
     points = entry_points(group=group)
     require_known(kind, name, sorted(points.names))
-    return points[name].load()
+    try:
+        return points[name].load()
+    except Exception as error:
+        raise UsageError(
+            f"the {kind} {name!r} ({points[name].value}) cannot be loaded: {error!r}. "
+            "Mend or uninstall the package that provides it."
+        ) from error
