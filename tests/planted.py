@@ -52,7 +52,7 @@ def nan(problem, cell, honest):
 
 
 def stopped_early(problem, cell, honest):
-    with mock.patch.dict(solver.OPTIMUM_TOLERANCE, float64=2):
+    with mock.patch.dict(solver._TOLERANCE, float64=0.5):
         return honest(problem)
 
 

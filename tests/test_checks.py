@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from samefit.checks import recovery
 from samefit.checks.judge import Judge, NoOptimumError
 from samefit.checks.path import check_path
+from samefit.errors import CellError
 from samefit.problem import draw_problem
 from samefit.reference.optimum import fisher_scoring
 from samefit.reference.replay import replay
@@ -58,10 +59,21 @@ def test_a_gap_in_one_early_epoch_is_judged_by_dtype(dtype, gap, status):
     assert statuses(judge, path.astype(dtype))["same-path"] == status
 
 
-def test_a_wrong_truth_fails_recovery_alone():
-    judge = Judge(replace(LOGISTIC, truth=(-1, 2.1)), "mle", seed=3, rows=100_000)
-    expected = {"optimum": "passed", "recovery": "failed", "equivalence": "passed"}
-    assert statuses(judge, judge.expected) == expected
+@pytest.mark.parametrize("method", ["sgd", "mle"])
+def test_a_wrong_truth_fails_recovery_alone(method):
+    judge = Judge(replace(LOGISTIC, truth=(-1, 2.2)), method, seed=3, rows=100_000)
+    assert list(statuses(judge, judge.expected).values()) == ["passed", "failed", "passed"]
+
+
+def test_zeros_are_wrong_even_on_few_rows():
+    judge = Judge(TANH, "mle", seed=36, rows=50)
+    assert statuses(judge, np.zeros((1, 4)))["optimum"] == "failed"
+
+
+def test_a_reference_that_stops_short_gives_no_verdict(monkeypatch):
+    monkeypatch.setattr("samefit.solver._MAX_NEWTON_STEPS", 1)
+    with pytest.raises(CellError, match="the reference did not converge"):
+        Judge(load_study("tanh-features"), "mle", seed=3, rows=10_000)
 
 
 def test_the_recovery_region_has_level_one_in_a_million():

@@ -145,6 +145,10 @@ def test_a_plugin_that_cannot_be_loaded_is_named(install, samefit_command):
     assert status == ExitStatus.BAD_USAGE
     assert "'typo' (tests.toys:MISSPELT) cannot be loaded" in err
     assert samefit_command(f"{SMALL} --impl right")[0] == ExitStatus.OK
+    assert (
+        json.loads(samefit_command("doctor --json")[1])["implementations"]["typo"]["state"]
+        == "broken"
+    )
 
 
 def test_list(samefit_command):

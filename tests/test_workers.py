@@ -37,6 +37,9 @@ def is_running(pid):
         ("crashes", "the worker crashed (Segmentation fault"),
         ("crashes", "my last words"),
         ("exits", "the worker crashed (exit status 7)"),
+        ("forks", "the worker crashed (Abort"),
+        ("bare", "must return a samefit.contract.Outcome"),
+        ("raises", "toys.py:"),
         ("hangs", "timed out after 5 s"),
         ("raises", "NotImplementedError: no such [bold]kernel"),
     ],
@@ -52,6 +55,8 @@ def test_a_broken_fit_costs_one_cell(install, samefit_command, fault, reason):
     assert reason in broken["reason"]
     assert reason in err
     assert [cell["status"] for cell in others] == ["passed"] * 3
+    if fault == "forks":
+        wait_for(lambda: not is_running(Path("child.pid").read_text()))
 
 
 def test_what_a_framework_prints_or_reads_disturbs_nothing(install, samefit_command):

@@ -32,6 +32,13 @@ class ToyBackend(Backend):
             case "crashes", "logistic":
                 print("my last words", file=sys.stderr, flush=True)
                 os.kill(os.getpid(), signal.SIGSEGV)
+            case "forks", "logistic":
+                if not (child := os.fork()):
+                    time.sleep(600)
+                Path("child.pid").write_text(str(child))
+                os.abort()
+            case "bare", "logistic":
+                return right.path
             case "exits", "logistic":
                 sys.exit(7)
             case "hangs", "logistic":
@@ -59,7 +66,7 @@ class ToyBackend(Backend):
         return right
 
 
-TOY = Implementation("tests.toys:ToyBackend", ("numpy",))
+TOY = Implementation("tests.toys:ToyBackend", ("numpy",), modes=("stock", "tuned"))
 MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dtypes=("float64",))
 ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
 BROKEN = replace(TOY, backend="no_such_module:Backend")

@@ -24,7 +24,13 @@ WORKLOAD = "8e86adb95426"
 def setup_cache() -> Cells:
     import samefit
 
-    cells = (result.to_dict() for result in samefit.run(PARAMETERS["study"], out=None).cells)
+    results = samefit.run(PARAMETERS["study"], out=None).cells
+    # So that a series of first fits never mixes cold and warm compile caches.
+    if cold := {r.cell.impl for r in results if r.timing and r.timing.compile_cache == "cold"}:
+        passed = {result.cell for result in results if result.status == "passed"}
+        again = samefit.run(PARAMETERS["study"], impl=cold, out=None).cells
+        results += [result for result in again if result.cell in passed]
+    cells = (result.to_dict() for result in results)
     return {tuple(cell[name] for name in PARAMETERS): cell for cell in cells}
 
 

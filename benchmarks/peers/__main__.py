@@ -37,9 +37,7 @@ _MLE_TARGET = 5
 
 def _peer(backend: str, *packages: str) -> Implementation:
     switches = {"PYTHONPATH": str(Path(__file__).parents[2]), "KERAS_BACKEND": "tensorflow"}
-    return Implementation(
-        f"benchmarks.peers.{backend}", packages, modes=("stock",), switches=lambda _: switches
-    )
+    return Implementation(f"benchmarks.peers.{backend}", packages, switches=lambda _: switches)
 
 
 _SCANS = {
@@ -59,6 +57,8 @@ def main() -> None:
     for option in ("--method", "--seed", "--rows"):
         parser.add_argument(option, help="as for `samefit run`")
     options = vars(parser.parse_args())
+    if set(options["studies"]) - set(_TARGETS["jax"]):
+        parser.error(f"only these studies have targets: {', '.join(_TARGETS['jax'])}")
     selection = select(
         options.pop("studies") or None, impl=_NEURAL, mode="stock,tuned", device="cpu", **options
     )
@@ -83,7 +83,7 @@ def _name(cell: Cell) -> str:
     if cell.impl in _PEERS:
         return cell.impl
     if (cell.method, cell.mode) == ("sgd", "stock"):
-        return {"jax": "a jitted step", "keras": "model.fit", "torch": "eager loop"}[cell.impl]
+        return {"keras": "model.fit", "torch": "eager loop"}.get(cell.impl, cell.impl)
     return f"{cell.impl} {cell.mode} {cell.method}"
 
 
@@ -147,6 +147,8 @@ def _interleave(samplers: dict[str, classical.Sampler]) -> dict[str, float]:
             while spent < _SECONDS_PER_TURN:
                 samples[name].append(sampler())
                 spent += samples[name][-1]
+            if spent == float("inf"):
+                raise SystemExit(f"{name} gave a wrong answer")
     return {name: median(seconds) for name, seconds in samples.items()}
 
 

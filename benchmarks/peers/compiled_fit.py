@@ -1,6 +1,5 @@
 """Keras's `model.fit` at its best settings: XLA, and a whole epoch for each call of the graph."""
 
-import keras
 import tensorflow as tf
 
 from samefit.cell import Cell
@@ -13,12 +12,9 @@ class CompiledFit(Backend):
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
         recipe = problem.recipe
         with tf.device("/cpu:0"):
-            trainer = StockTrainer(problem.hypothesis, recipe)
-            trainer.model.compile(
-                keras.optimizers.SGD(recipe.learning_rate),
-                trainer.model.loss,
-                jit_compile=True,
-                steps_per_execution=-(-cell.rows // recipe.batch_size),
+            steps = -(-cell.rows // recipe.batch_size)
+            trainer = StockTrainer(
+                problem.hypothesis, recipe, jit_compile=True, steps_per_execution=steps
             )
             data = tf.constant(problem.x, "float32"), tf.constant(problem.y)
 

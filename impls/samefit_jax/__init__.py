@@ -1,5 +1,6 @@
 """JAX, with flax's layers and optax's losses and optimiser."""
 
+from samefit.cell import MODES
 from samefit.contract import Implementation
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
@@ -20,6 +21,7 @@ IMPLEMENTATION = Implementation(
     backend="samefit_jax.backend:JaxBackend",
     packages=("jax", "jaxlib", "flax", "optax"),
     summary="flax layers, optax losses and SGD",
+    modes=MODES,
     gpu_requirement="jax[cuda13]",
     switches=_switches,
 )

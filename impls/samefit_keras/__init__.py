@@ -1,5 +1,6 @@
 """Keras 3 on TensorFlow."""
 
+from samefit.cell import MODES
 from samefit.contract import Implementation
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
@@ -18,6 +19,7 @@ IMPLEMENTATION = Implementation(
     backend="samefit_keras.backend:KerasBackend",
     packages=("keras", "tensorflow"),
     summary="Keras layers, losses and SGD, on TensorFlow",
+    modes=MODES,
     gpu_requirement="tensorflow[and-cuda]",
     switches=_switches,
 )

@@ -38,7 +38,11 @@ class KerasBackend(Backend):
 def _prepare_sgd(problem: Problem, cell: Cell) -> Fit:
     tuned = cell.mode == "tuned"
     trainer_type = TunedTrainer if tuned else StockTrainer
-    trainer = _kept(cell.device, cell.dtype, trainer_type, problem.hypothesis, problem.recipe)
+    # Keras's own default would use XLA on the CPU too, whenever it sees a GPU.
+    options = {} if tuned else {"jit_compile": cell.device == "gpu"}
+    trainer = _kept(
+        cell.device, cell.dtype, trainer_type, problem.hypothesis, problem.recipe, **options
+    )
     weights = [_load(array, cell.dtype) for array in problem.weights]
     data = _load(problem.x, cell.dtype), _load(problem.y, "int32")
     order = [_load(block, "int32") for block in problem.batch_blocks] if tuned else problem.order

@@ -10,11 +10,10 @@ from samefit_keras.model import build_loss, build_model
 
 
 class StockTrainer:
-    def __init__(self, hypothesis: Hypothesis, recipe: Recipe) -> None:
+    def __init__(self, hypothesis: Hypothesis, recipe: Recipe, **compile_options: object) -> None:
         self.model = build_model(hypothesis, tuned=False)
-        self.model.compile(
-            keras.optimizers.SGD(recipe.learning_rate), build_loss(hypothesis, tuned=False)
-        )
+        loss = build_loss(hypothesis, tuned=False)
+        self.model.compile(keras.optimizers.SGD(recipe.learning_rate), loss, **compile_options)
         self._batch_size = recipe.batch_size
 
     def fit(self, weights: list[tf.Tensor], x: tf.Tensor, y: tf.Tensor, order: Array) -> Array:

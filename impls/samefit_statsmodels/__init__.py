@@ -7,7 +7,6 @@ IMPLEMENTATION = Implementation(
     packages=("statsmodels",),
     summary="GLM by IRLS, MNLogit, and damped reweighted least squares",
     methods=("mle",),
-    modes=("stock",),
     devices=("cpu",),
     dtypes=("float64",),
 )

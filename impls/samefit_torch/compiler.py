@@ -9,7 +9,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,11 +62,7 @@ class Compiler:
             shapes = [(tensor.shape, tensor.dtype, tensor.device) for tensor in inputs]
             key = function, self.threads, *shapes
             if key not in _loaded:
-                package = self._package(_trace(function, inputs), inputs)
-                # The public loader first spends seconds compiling probes of the CPU's features.
-                _loaded[key] = torch._C._aoti.AOTIModelPackageLoader(
-                    str(package), "model", False, 1, -1
-                )
+                _loaded[key] = _load(self._package(_trace(function, inputs), inputs))
             return _loaded[key].run(inputs)
 
         return call
@@ -86,15 +81,25 @@ class Compiler:
         else:
             self.cache_state = "cold"
             self.directory.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with tempfile.TemporaryDirectory(dir=self.directory) as scratch:
-                built = Path(scratch, package.name)
-                torch._inductor.aoti_compile_and_package(
-                    torch.export.export(graph, tuple(inputs)),
-                    package_path=str(built),
-                    inductor_configs=settings,
-                )
-                built.replace(package)
+            # It appears under its real name only when it is whole.
+            built = package.with_suffix(f".{os.getpid()}.pt2")
+            torch._inductor.aoti_compile_and_package(
+                torch.export.export(graph, tuple(inputs)),
+                package_path=str(built),
+                inductor_configs=settings,
+            )
+            built.replace(package)
         return package
+
+
+def _load(package: Path) -> Any:
+    try:
+        # The public loader first spends seconds compiling probes of the CPU's features.
+        return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", False, 1, -1)
+    except RuntimeError as error:
+        raise CellError(
+            f"cannot load {package}; delete it to compile it again ({error})"
+        ) from error
 
 
 def _compiler_name() -> str:

@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         return _stop(ExitStatus.BAD_USAGE, str(error))
     except KeyboardInterrupt:
-        return _stop(ExitStatus.INTERRUPTED, "interrupted")
+        return _stop(ExitStatus.INTERRUPTED, "interrupted; any cells that had finished are stored")
     except (OSError, MemoryError) as error:
         return _stop(ExitStatus.NO_VERDICT, str(error) or "out of memory")
     except Exception:

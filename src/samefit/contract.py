@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from samefit.cell import DEVICES, DTYPES, METHODS, MODES, Cell
+from samefit.cell import DEVICES, DTYPES, METHODS, Cell
 from samefit.hypothesis import Array
 from samefit.problem import Problem
 
@@ -67,7 +67,7 @@ class Implementation:
     packages: tuple[str, ...]
     summary: str = ""
     methods: tuple[str, ...] = METHODS
-    modes: tuple[str, ...] = MODES
+    modes: tuple[str, ...] = ("stock",)
     devices: tuple[str, ...] = DEVICES
     dtypes: tuple[str, ...] = DTYPES
     gpu_requirement: str | None = None

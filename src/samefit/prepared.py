@@ -4,8 +4,6 @@ from dataclasses import asdict, dataclass
 from itertools import count
 from typing import Self
 
-import numpy as np
-
 from samefit.cell import Cell
 from samefit.checks.judge import Judge, Verdict
 from samefit.contract import Outcome
@@ -89,9 +87,9 @@ class PreparedCell:
         lines = len(problem.order) if self._cell.method == "sgd" else 1
         for what, asked, found in (
             ("device", self._cell.device, outcome.device),
-            ("shape", (lines, problem.hypothesis.size), np.shape(outcome.path)),
-            ("dtype", self._cell.dtype, np.asarray(outcome.path).dtype.name),
+            ("shape", (lines, problem.hypothesis.size), outcome.path.shape),
+            ("dtype", self._cell.dtype, outcome.path.dtype.name),
         ):
             if found != asked:
                 raise CellError(f"the weights should have {what} {asked}, but have {found}")
-        return np.asarray(outcome.path)
+        return outcome.path

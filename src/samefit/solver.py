@@ -18,16 +18,16 @@ from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.problem import Problem
 
-# How near the optimum an answer must be, in standard errors.
-OPTIMUM_TOLERANCE = {"float32": 0.01, "float64": 0.001}
-
 # The solver's matrices are tiny, and NumPy's idle threads would spin against the framework's.
 SOLVER_SWITCHES = {"OPENBLAS_NUM_THREADS": "1"}
 
-_SAFETY = 0.25  # BFGS only estimates the decrement.
+# A quarter of what the optimum check allows, since BFGS only estimates the decrement.
+_TOLERANCE = {"float32": 0.0025, "float64": 0.00025}
 _SAMPLE_TOLERANCE = 1.0  # The sample's optimum is itself a standard error or more from ours.
 _SAMPLE_ROWS_PER_WEIGHT = 32
 _MIN_SAMPLE_ROWS = 1280
+# On many rows, a better Hessian saves whole passes.
+_ROWS_PER_SAMPLED_ROW, _MAX_GROWN_SAMPLE_ROWS = 80, 16_384
 _MAX_NEWTON_STEPS = 200
 _MAX_BFGS_STEPS = 30
 
@@ -57,9 +57,13 @@ def find_optimum(problem: Problem, derivatives: Derivatives, dtype: str) -> Arra
     objective = _Objective(problem, derivatives, np.dtype(dtype))
     rows = len(problem.y)
     weights = problem.start[objective.free]
-    tolerance = _SAFETY * OPTIMUM_TOLERANCE[dtype]
+    tolerance = _TOLERANCE[dtype]
     rounding = float(np.finfo(dtype).eps)
-    sample_rows = max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_WEIGHT * len(weights))
+    sample_rows = max(
+        _MIN_SAMPLE_ROWS,
+        _SAMPLE_ROWS_PER_WEIGHT * len(weights),
+        min(rows // _ROWS_PER_SAMPLED_ROW, _MAX_GROWN_SAMPLE_ROWS),
+    )
 
     if rows > 4 * sample_rows:
         sample = np.arange(sample_rows) * rows // sample_rows

@@ -13,7 +13,9 @@ NAME = "equivalence"
 MARGIN = 0.001
 
 
-def check_equivalence(hypothesis: Hypothesis, weights: Array, expected: Array, data: Data) -> Check:
+def check_equivalence(
+    hypothesis: Hypothesis, weights: Array, expected: Array, data: Data, margin: float
+) -> Check:
     chances = probabilities(hypothesis, weights, data.x)
     deviance, accuracy = deviance_and_accuracy(hypothesis, weights, data)
     expected_deviance, expected_accuracy = deviance_and_accuracy(hypothesis, expected, data)
@@ -23,5 +25,5 @@ def check_equivalence(hypothesis: Hypothesis, weights: Array, expected: Array, d
         "relative_deviance": abs(deviance / expected_deviance - 1),
     }
     listed = ", ".join(f"{name.replace('_', ' ')} {gap:.2g}" for name, gap in gaps.items())
-    detail = f"gaps to the reference on {len(data.y):,} further rows: {listed} (limit {MARGIN})"
-    return within_limits(NAME, detail, gaps, dict.fromkeys(gaps, MARGIN))
+    detail = f"gaps to the reference on {len(data.y):,} further rows: {listed} (limit {margin:.2g})"
+    return within_limits(NAME, detail, gaps, dict.fromkeys(gaps, margin))

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from samefit.checks import optimum, path, recovery
+from samefit.checks import equivalence, optimum, path, recovery
 from samefit.checks.check import Check
-from samefit.checks.equivalence import check_equivalence
 from samefit.errors import NotApplicableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
@@ -16,6 +16,11 @@ from samefit.reference.optimum import covariance, fisher_scoring
 from samefit.reference.replay import replay
 from samefit.reference.symmetry import estimate_of, weights_of
 from samefit.study import Data, Study
+
+_EXCUSES = {
+    "sgd": "the recipe has not converged on these rows, so the fit is judged on its path",
+    "mle": "too few rows for standard errors to hold, so the fit is judged on its optimum",
+}
 
 
 class NoOptimumError(NotApplicableError):
@@ -51,54 +56,74 @@ class Judge:
         self._hypothesis = study.hypothesis
         self._data = Data(self.problem.x, self.problem.y)
         self._truth = None if study.truth is None else np.array(study.truth)
-        self.expected = replay(self.problem) if method == "sgd" else self._optimum()[None]
+        if method == "sgd":
+            self.expected = replay(self.problem)
+        elif self.optimum is None:
+            raise NoOptimumError(rows)
+        else:
+            self.expected = self.optimum[None]
         self._covariance = covariance(self._hypothesis, self.expected[-1], self._data)
-        if method == "sgd" and self._covariance is not None:
-            self._covariance += recovery.sgd_noise(self._hypothesis, study.recipe)
+        self._std_error = np.empty(0)
+        if self._covariance is not None:
+            if method == "sgd":
+                self._covariance += recovery.sgd_noise(self._hypothesis, study.recipe)
+            self._std_error = np.sqrt(self._covariance.diagonal())
+
+    @cached_property
+    def optimum(self) -> Array | None:
+        """The reference's maximum-likelihood weights, if there are any."""
+        start = self.problem.start
+        if self._truth is not None:
+            start = weights_of(self._hypothesis, self._truth)
+        return fisher_scoring(self._hypothesis, start, self._data)
 
     def verdict(self, found: Array, refit: Callable[[Problem], Array]) -> Verdict:
         """Judge an outcome's path. `refit` runs the same cell on another problem."""
         if not np.isfinite(found).all():
             name = path.NAME if self._method == "sgd" else optimum.NAME
             return Verdict((Check(name, "failed", "some weights are NaN or infinite"),))
-        weights = found[-1].astype(np.float64)
+        weights, margin = found[-1].astype(np.float64), equivalence.MARGIN
         # Wild weights may overflow. Every check fails on the NaN that follows.
         with np.errstate(all="ignore"):
             estimate = estimate_of(self._hypothesis, weights)
-            checks = (
-                path.check_path(self.problem, self.expected, found, refit)
-                if self._method == "sgd"
-                else optimum.check_optimum(self._hypothesis, found[-1], self._data),
-                self._check_recovery(estimate),
-                check_equivalence(self._hypothesis, weights, self.expected[-1], self._further),
-            )
             deviance, accuracy = deviance_and_accuracy(self._hypothesis, weights, self._data)
-        if self._method == "mle" and self._fits_as_well(deviance) and self._is_distant(weights):
-            # On few rows, a network can have several maxima that the data cannot tell apart.
-            nearest = fisher_scoring(self._hypothesis, weights, self._data)
-            if nearest is None or self._is_distant(nearest):
+            if self._method == "sgd":
+                first = path.check_path(self.problem, self.expected, found, refit)
+            elif self._is_rival_maximum(weights, deviance):
                 raise NoOptimumError(len(self._data.y))
-        errors = [] if self._covariance is None else np.sqrt(self._covariance.diagonal()).tolist()
-        return Verdict(checks, tuple(estimate.tolist()), tuple(errors), accuracy, deviance)
+            else:
+                first = optimum.check_optimum(self._hypothesis, found[-1], self._data)
+                # On few rows, the optimum check itself leaves more slack than the usual margin.
+                slack = optimum.TOLERANCE[found.dtype.name] * float(self._std_error.max())
+                margin = max(margin, slack)
+            checks = (
+                first,
+                self._check_recovery(estimate),
+                equivalence.check_equivalence(
+                    self._hypothesis, weights, self.expected[-1], self._further, margin
+                ),
+            )
+        errors = tuple(self._std_error.tolist())
+        return Verdict(checks, tuple(estimate.tolist()), errors, accuracy, deviance)
 
-    def _optimum(self) -> Array:
-        start = self.problem.start
-        if self._truth is not None:
-            start = weights_of(self._hypothesis, self._truth)
-        weights = fisher_scoring(self._hypothesis, start, self._data)
-        if weights is None:
-            raise NoOptimumError(len(self._data.y))
-        return weights
+    def _is_rival_maximum(self, weights: Array, deviance: float) -> bool:
+        """On few rows, a network can have several maxima that the data cannot tell apart."""
+        if not (self._fits_as_well(deviance) and self._is_distant(weights)):
+            return False
+        if covariance(self._hypothesis, weights, self._data) is None:
+            return False  # A dead unit, as in an answer of all zeros.
+        nearest = fisher_scoring(self._hypothesis, weights, self._data)
+        return nearest is None or self._is_distant(nearest)
 
     def _is_distant(self, weights: Array) -> bool:
-        """Whether these weights are a tenth of a standard error or more from the reference's."""
-        assert self._covariance is not None
         ours, theirs = (estimate_of(self._hypothesis, w) for w in (self.expected[-1], weights))
-        return bool((np.abs(theirs - ours) > 0.1 * np.sqrt(self._covariance.diagonal())).any())
+        return bool((np.abs(theirs - ours) > 0.1 * self._std_error).any())
 
     def _fits_as_well(self, deviance: float) -> bool:
-        """The likelihood-ratio test against the reference's optimum."""
-        best, _ = deviance_and_accuracy(self._hypothesis, self.expected[-1], self._data)
+        """The likelihood-ratio test against the optimum, which without one rejects nothing."""
+        if self.optimum is None:
+            return True
+        best, _ = deviance_and_accuracy(self._hypothesis, self.optimum, self._data)
         return deviance - best <= recovery.region_limit(len(self._hypothesis.identified))
 
     def _check_recovery(self, estimate: Array) -> Check:
@@ -107,21 +132,16 @@ class Judge:
         if self._covariance is None:
             return Check(recovery.NAME, "skipped", "too few rows to determine the weights")
         check = recovery.check_recovery(estimate, self._truth, self._covariance)
-        if check.status == "failed" and (excuse := self._excuse(self._truth, self._covariance)):
-            return replace(check, status="skipped", detail=excuse)
+        if check.status == "failed" and self._right_answers_miss(self._truth, self._covariance):
+            return replace(check, status="skipped", detail=_EXCUSES[self._method])
         return check
 
-    def _excuse(self, truth: Array, spread: Array) -> str | None:
-        """Why even a right answer misses the truth here, if it does."""
+    def _right_answers_miss(self, truth: Array, spread: Array) -> bool:
+        """Whether even the reference misses the region, though the data bear the truth out."""
         expected = estimate_of(self._hypothesis, self.expected[-1])
         if recovery.check_recovery(expected, truth, spread).status == "passed":
-            return None
-        if self._method == "sgd":
-            return "the recipe has not converged on these rows, so the fit is judged on its path"
+            return False
         # The likelihood ratio keeps its level on far fewer rows than the normal approximation.
-        at_truth, _ = deviance_and_accuracy(
-            self._hypothesis, weights_of(self._hypothesis, truth), self._data
-        )
-        if self._fits_as_well(at_truth):
-            return "too few rows for standard errors to hold, so the fit is judged on its optimum"
-        return None
+        true_weights = weights_of(self._hypothesis, truth)
+        deviance, _ = deviance_and_accuracy(self._hypothesis, true_weights, self._data)
+        return self._fits_as_well(deviance)

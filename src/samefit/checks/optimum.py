@@ -8,10 +8,11 @@ import numpy as np
 from samefit.checks.check import Check, within_limits
 from samefit.hypothesis import Array, Hypothesis
 from samefit.reference.optimum import newton_step
-from samefit.solver import OPTIMUM_TOLERANCE
 from samefit.study import Data
 
 NAME = "optimum"
+
+TOLERANCE = {"float32": 0.01, "float64": 0.001}  # Standard errors.
 
 
 def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:
@@ -20,6 +21,6 @@ def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:
         return Check(NAME, "failed", "the information matrix is singular at these weights")
     step, covariance = remaining
     distance = float(np.max(np.abs(step) / np.sqrt(covariance.diagonal())))
-    limit = OPTIMUM_TOLERANCE[weights.dtype.name]
+    limit = TOLERANCE[weights.dtype.name]
     detail = f"a Newton step still moves a weight by {distance:.2g} standard errors (limit {limit})"
     return within_limits(NAME, detail, {"step": distance}, {"step": limit})

@@ -9,7 +9,7 @@ from samefit import __version__, registry
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS
 from samefit.commands.terminal import plain_table, progress_line, show
 from samefit.contract import Implementation
-from samefit.errors import CellError, ExitStatus
+from samefit.errors import CellError, ExitStatus, UsageError
 from samefit.machine import describe_machine, usable_cores
 from samefit.workers.pool import WorkerPool, cache_directory
 
@@ -23,9 +23,12 @@ class Diagnosis:
 
 
 def main(*, as_json: bool) -> int:
-    implementations = {
-        name: registry.load_implementation(name) for name in registry.implementation_names()
-    }
+    implementations, unloadable = {}, {}
+    for name in registry.implementation_names():
+        try:
+            implementations[name] = registry.load_implementation(name)
+        except UsageError as error:
+            unloadable[name] = Diagnosis("broken", [str(error)])
     has_driver = shutil.which("nvidia-smi") is not None
     pool = WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS)
     with progress_line() as progress, pool:
@@ -36,6 +39,7 @@ def main(*, as_json: bool) -> int:
             if not registry.not_installed(each)
         )
         found = {name: _diagnose(each, pool, has_driver) for name, each in implementations.items()}
+    found |= unloadable
 
     if as_json:
         document = {

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Column, Table
@@ -12,7 +11,7 @@ from samefit.commands.terminal import plain_table
 from samefit.errors import ExitStatus
 from samefit.results import CellResult, Run
 
-_SHOWN_WEIGHTS = 4
+_MAX_WEIGHTS, _WEIGHTS_OF_MANY = 4, 3  # So that a table fits in 80 columns.
 _COLOURS: dict[str, str] = {
     "passed": "green",
     "failed": "bold red",
@@ -31,11 +30,13 @@ def describe_run(run: Run) -> Iterator[RenderableType]:
     for name, study in run.studies.items():
         results = [result for result in tried if result.cell.study == name]
         heading = f"{study['rows']:,} rows, seed {study['seed']}"
-        if len(study["terms"]) > _SHOWN_WEIGHTS:
-            heading += f"; the first {_SHOWN_WEIGHTS} of {len(study['terms'])} weights"
+        terms = study["terms"]
+        if len(terms) > _MAX_WEIGHTS:
+            heading += f"; the first {_WEIGHTS_OF_MANY} of {len(terms)} weights"
+            terms = terms[:_WEIGHTS_OF_MANY]
         yield ""
         yield Text.assemble((name, "bold"), f"  {heading}")
-        yield _study_table(study, results)
+        yield _study_table(terms, study["truth"], results)
     yield ""
     yield from _reasons(run.cells)
     yield _conclusion(run)
@@ -48,8 +49,9 @@ def format_seconds(seconds: float) -> str:
     return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
 
 
-def _study_table(study: dict[str, Any], results: list[CellResult]) -> Table:
-    terms = study["terms"][:_SHOWN_WEIGHTS]
+def _study_table(
+    terms: Sequence[str], truth: Sequence[float] | None, results: list[CellResult]
+) -> Table:
     table = plain_table(
         "",
         *(Column("\n".join(term.rsplit(" ", 1)), justify="right") for term in terms),
@@ -67,8 +69,8 @@ def _study_table(study: dict[str, Any], results: list[CellResult]) -> Table:
     def group_of(result: CellResult) -> str:
         return f"{result.cell.method} {result.cell.dtype} {result.cell.device}"
 
-    if study["truth"]:
-        table.add_row("truth", *weights(study["truth"]), style="italic")
+    if truth:
+        table.add_row("truth", *weights(truth), style="italic")
     for group in dict.fromkeys(map(group_of, results)):
         table.add_row(group, style="bold")
         for result in (result for result in results if group_of(result) == group):

@@ -1,5 +1,6 @@
 """Terminal output that every command shares."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
 _UNLIMITED_WIDTH = 10_000
+_TRAILING_SPACES = re.compile(
+    r" +(?=(?: |\x1b\[[\d;]*m)*$)", re.MULTILINE
+)  # Among colour codes too.
 
 
 def show(*parts: RenderableType, stderr: bool = False) -> None:
@@ -20,8 +24,8 @@ def show(*parts: RenderableType, stderr: bool = False) -> None:
     with console.capture() as capture:
         for part in parts:
             console.print(part)
-    text = "\n".join(line.rstrip() for line in capture.get().splitlines())
-    print(text.encode(console.encoding, "replace").decode(console.encoding), file=stream)
+    text = _TRAILING_SPACES.sub("", capture.get())
+    print(text.encode(console.encoding, "replace").decode(console.encoding), end="", file=stream)
 
 
 def plain_table(*columns: Column | str, gap: int = 2) -> Table:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from samefit.errors import CellError
 from samefit.hypothesis import Array, Hypothesis
 from samefit.reference import network
 from samefit.reference.symmetry import canonical, estimate_of, weights_of
@@ -55,9 +56,13 @@ def fisher_scoring(hypothesis: Hypothesis, start: Array, data: Data) -> Array | 
     )
     weights = canonical(hypothesis, weights_of(hypothesis, estimate))
     remaining = newton_step(hypothesis, weights, data)
-    # On the way to infinity, steps shrink in standard errors only because those errors explode.
-    if remaining is None or abs(remaining[0]).max() > _MAX_RELATIVE_STEP * abs(estimate).max(
-        initial=1
-    ):
+    if remaining is None:
         return None
-    return weights
+    step, spread = remaining
+    scale = np.abs(estimate).max(initial=1)
+    if np.abs(step).max() <= _MAX_RELATIVE_STEP * scale:
+        return weights
+    # On the way to infinity, standard errors outgrow the weights.
+    if spread.diagonal().max() > scale**2:
+        return None
+    raise CellError("the reference did not converge, so there is nothing to judge by")

@@ -62,7 +62,7 @@ class WorkerPool:
         return self._workers[key], facts
 
     def start_all(self, wanted: Iterable[tuple[Implementation, str]]) -> None:
-        """Overlap imports, with a core for each so that their times still mean something."""
+        """Overlap imports, but only one to a thread, so that their times still mean something."""
 
         def start(pair: tuple[Implementation, str]) -> None:
             with contextlib.suppress(CellError):  # Each cell reports it.

@@ -15,8 +15,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from samefit.cell import Cell
-from samefit.contract import Backend, Fit
+from samefit.contract import Backend, Fit, Outcome
 from samefit.errors import CellError
 from samefit.workers import wire
 from samefit.workers.wire import Message
@@ -56,7 +58,12 @@ class Server:
         fit = self._fits[handle]
         began = time.perf_counter()
         outcome = fit()
-        return {"seconds": time.perf_counter() - began, **vars(outcome)}
+        seconds = time.perf_counter() - began
+        if not (isinstance(outcome, Outcome) and isinstance(outcome.path, np.ndarray)):
+            raise CellError(
+                "a fit must return a samefit.contract.Outcome whose path is a NumPy array"
+            )
+        return {"seconds": seconds, **vars(outcome)}
 
     def peak_memory(self) -> Message:
         """The most resident memory since the last `prepare`. Only Linux can tell."""
@@ -87,6 +94,8 @@ def main(parent: int, scratch: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    # A forked child that held the pipe open would make a crash look like a hang.
+    os.register_at_fork(after_in_child=replies.close)
     watchdog = threading.Thread(target=_die_with_parent, args=(parent, scratch), daemon=True)
     watchdog.start()
     server = Server()
@@ -95,16 +104,18 @@ def main(parent: int, scratch: str) -> None:
             request = wire.receive(requests)
             try:
                 wire.send(replies, getattr(server, request.pop("request"))(**request))
+            except CellError as error:
+                wire.send(replies, {"error": str(error), "unforeseen": False})
             except Exception as error:
-                wire.send(replies, {"error": _describe(error)})
+                wire.send(replies, {"error": _describe(error), "unforeseen": True})
     watchdog.join()
 
 
 def _describe(error: Exception) -> str:
-    if isinstance(error, CellError):
-        return str(error)
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({frame.filename}, line {frame.lineno})"
+    """The error, and where it entered and left the code that is not this module's."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    places = dict.fromkeys(f"  at {f.filename}:{f.lineno}" for f in [*frames[:2], *frames[-1:]])
+    return "\n".join([f"{type(error).__name__}: {error}", *places])
 
 
 if __name__ == "__main__":

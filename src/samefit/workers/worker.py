@@ -22,7 +22,7 @@ _SECONDS_TO_EXIT = 5
 class Worker:
     def __init__(self, switches: Mapping[str, str], *, timeout: float) -> None:
         self._timeout = timeout
-        self._timed_out = False
+        self._timed_out = self._killed = False
         # Frameworks leave temporary files behind when they are killed.
         self._scratch = tempfile.TemporaryDirectory(prefix="samefit-", ignore_cleanup_errors=True)
         scratch = self._scratch.name
@@ -40,7 +40,7 @@ class Worker:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._killed and self._process.poll() is None
 
     def ask(self, request: str, **arguments: Any) -> Message:
         """Raises CellError if the request fails, or the worker crashes or hangs."""
@@ -58,6 +58,8 @@ class Worker:
         finally:
             deadline.cancel()
         if "error" in reply:
+            if reply["unforeseen"]:
+                self.close()  # A device error can poison every later call in the process.
             raise CellError(reply["error"])
         return reply
 
@@ -72,8 +74,9 @@ class Worker:
         self._scratch.cleanup()
 
     def kill(self) -> None:
-        # Once the process has been waited for, its number may be another's.
-        if self._process.returncode is None:
+        # Only once: later, the group's number may be another's.
+        if not self._killed:
+            self._killed = True
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
