@@ -8,7 +8,8 @@ run: .venv/frameworks.stamp
 	$(BIN)/samefit run $(ARGS)
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -p no:benchmark $(ARGS)
+	.ci/install-browser
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -p no:benchmark -rsfE $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .
@@ -23,6 +24,7 @@ bench: .venv/peers.stamp
 asv: .venv/dev.stamp
 	test -f ~/.asv-machine.json || $(BIN)/asv machine --yes
 	$(BIN)/asv run --python=same --set-commit-hash $$(git rev-parse HEAD) --show-stderr $(ARGS)
+	$(BIN)/asv publish
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -6,6 +6,7 @@ import math
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 from itertools import product
 
 from benchmarks.asv_suite import fits
@@ -35,7 +36,7 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     config = json.loads((ROOT / "asv.conf.json").read_text())
-    config["benchmark_dir"] = str(ROOT / config["benchmark_dir"])
+    (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
     (tmp_path / "asv.conf.json").write_text(json.dumps(config))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "-q"], check=True)
@@ -59,3 +60,16 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
         assert math.isnan(found["logistic", "jax", "mle", "gpu"])
         assert found["logistic", "keras", "mle", "cpu"] is None
         assert (found["logistic", "torch", "mle", "cpu"] is None) == name.endswith("time_fit")
+
+    # An upgrade with no new commit is a new series, beside the old one.
+    installed = version("jax")
+    upgraded = tmp_path / "site/jax-99.0.dist-info"
+    upgraded.mkdir()
+    (upgraded / "METADATA").write_text("Name: jax\nVersion: 99.0\n")
+    one = r"track_first_fit\('logistic', 'jax', 'mle', 'cpu'\)"
+    subprocess.run([*asv, "run", "--python=same", "--set-commit-hash=HEAD", "-b", one], check=True)
+    subprocess.run([*asv, "publish"], check=True)
+    site = json.loads((tmp_path / config["html_dir"] / "index.json").read_text())
+    assert sorted(site["params"]["jax"]) == [installed, "99.0"]
+    assert len(site["params"]["gpu"]) == 1
+    assert site["benchmarks"]["fits.Tracked.track_peak_memory"]["unit"] == "bytes"

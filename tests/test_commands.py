@@ -7,8 +7,8 @@ import pytest
 
 import samefit
 from samefit import store
-from samefit.commands.run_table import format_seconds
 from samefit.errors import ExitStatus
+from samefit.units import format_seconds
 
 SMALL = "run logistic --rows 2000"
 

@@ -39,7 +39,7 @@ def test_the_optimum_is_r_s(r_answers, name):
 @given(networks())
 def test_the_gradient_is_half_the_deviance_s(case):
     hypothesis, weights, data = case
-    slope = differences(lambda w: network.deviance_and_accuracy(hypothesis, w, data)[0], weights)
+    slope = differences(lambda w: network.deviance(hypothesis, w, data), weights)
     assert_allclose(network.gradient(hypothesis, weights, data), slope / 2, atol=DIFFERENCE_ERROR)
 
 
@@ -95,4 +95,4 @@ def test_replay_takes_a_short_last_batch_as_a_full_step():
 def test_a_confident_mistake_costs_its_logit():
     hypothesis = Hypothesis(1, (Layer(1),), "bernoulli")
     data = Data(np.array([[800.0]]), np.array([0]))
-    assert network.deviance_and_accuracy(hypothesis, np.array([1.0, 0]), data) == (1600, 0)
+    assert network.deviance(hypothesis, np.array([1.0, 0]), data) == 1600

@@ -25,7 +25,7 @@ def numpy_derivatives(problem):
 
     def expansion(weights, rows):
         data = Data(problem.x[rows], problem.y[rows])
-        loss = network.deviance_and_accuracy(hypothesis, weights, data)[0] / (2 * len(rows))
+        loss = network.deviance(hypothesis, weights, data) / (2 * len(rows))
         steps = 1e-5 * np.eye(len(weights))
         hessian = [
             gradient(weights + step, rows) - gradient(weights - step, rows) for step in steps

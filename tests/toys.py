@@ -45,12 +45,14 @@ class ToyBackend(Backend):
                 Path("hanging.pid").write_text(f"{os.getpid()} {os.environ['TMPDIR']}\n")
                 time.sleep(600)
             case "raises", "logistic":
-                raise NotImplementedError("no such [bold]kernel")
+                raise NotImplementedError("no such [bold]kernel \x1b[0m<&>")
             case "chatty", _:
                 print("Epoch 1/20")
                 os.write(1, b"from C\n" + sys.stdin.buffer.read())
             case "wrong" | "keras", _:
                 return replace(right, path=right.path + 0.1)
+            case "wild", _:
+                return replace(right, path=right.path + np.finfo(cell.dtype).max / 2)
             case "late", _ if call == 3:
                 return replace(right, path=right.path + 0.1)
             case "torch", _ if call > 1 and Path(os.environ["HOME"], "sampled").exists():

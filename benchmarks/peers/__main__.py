@@ -16,13 +16,13 @@ from statistics import median
 
 from benchmarks.peers import classical
 from samefit.cell import Cell
-from samefit.commands.run_table import format_seconds
 from samefit.commands.terminal import plain_table, show
 from samefit.contract import Implementation
 from samefit.machine import describe_machine
 from samefit.plan import select
 from samefit.prepared import PreparedCell
 from samefit.session import Session
+from samefit.units import format_seconds
 
 _ROUNDS = 5
 _SECONDS_PER_TURN = 0.25

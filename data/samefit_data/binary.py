@@ -56,6 +56,7 @@ TANH = Study(
     published=(
         Published(_KERAS_RUN, (-1.058052, 2.012015, -1.006567, 1.981977), accuracy=0.82221),
     ),
+    rival="tanh-features",
 )
 
 TANH_FEATURES = Study(
@@ -68,6 +69,7 @@ TANH_FEATURES = Study(
     terms=("bias", "x", "tanh(x)"),
     truth=None,
     seed=_SHARED_SEED,
+    rival="tanh",
 )
 
 DEVIANCE = Study(

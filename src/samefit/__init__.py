@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from samefit.errors import UsageError
 
 if TYPE_CHECKING:
+    from samefit.history.frame import load_runs
     from samefit.results import Run
     from samefit.runner import run
 
-__all__ = ["Run", "UsageError", "__version__", "run"]
+__all__ = ["Run", "UsageError", "__version__", "load_runs", "run"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `samefit --help` and workers do not load the whole harness.
-_HOMES = {"Run": "samefit.results", "run": "samefit.runner"}
+_HOMES = {"Run": "samefit.results", "load_runs": "samefit.history.frame", "run": "samefit.runner"}
 
 
 def __getattr__(name: str) -> Any:

@@ -47,16 +47,34 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"samefit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+    def add_command(name: str, summary: str, *, json: bool = True) -> argparse.ArgumentParser:
         command = commands.add_parser(
             name, help=summary, description=summary, epilog=_EXIT_STATUSES, allow_abbrev=False
         )
-        command.add_argument(
-            "--json", dest="as_json", action="store_true", help="print one JSON document"
-        )
+        if json:
+            command.add_argument(
+                "--json", dest="as_json", action="store_true", help="print one JSON document"
+            )
         return command
 
     _add_run_options(add_command("run", "Fit, verify and time studies."))
+    report = add_command("report", "Write the latest run and its history as a page.", json=False)
+    report.add_argument("--out", metavar="FILE", help="default: report.html beside the runs")
+    report.add_argument(
+        "--markdown",
+        action="store_true",
+        help="print a short summary instead, or write it to --out",
+    )
+    history = add_command("history", "List stored runs, and mark steps in time or in answer.")
+    history.add_argument("--all", dest="every_run", action="store_true", help="list every run")
+    history.add_argument("--csv", metavar="FILE", help="also write a row for each cell of each run")
+    for command in (report, history):
+        command.add_argument(
+            "runs",
+            nargs="*",
+            metavar="RUN",
+            help="a stored run, or a folder of them (default: reports)",
+        )
     add_command("list", "List the studies and implementations.")
     add_command("doctor", "Show what is installed, the devices it sees, and how to mend the rest.")
     return parser
@@ -82,6 +100,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.add_argument(
         "--out", metavar="DIR", default="reports", help="where runs are stored (default: reports)"
     )
+    run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
     run.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
     run.add_argument(
         "--timeout",

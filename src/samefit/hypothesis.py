@@ -35,10 +35,18 @@ class Hypothesis:
     layers: tuple[Layer, ...]
     likelihood: Literal["bernoulli", "categorical"]
 
+    def __post_init__(self) -> None:
+        if not self.layers:
+            raise ValueError("a hypothesis needs at least one layer")
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         layers = tuple(Layer(**layer) for layer in fields["layers"])
         return cls(fields["features"], layers, fields["likelihood"])
+
+    @property
+    def classes(self) -> int:
+        return max(2, self.layers[-1].units)
 
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import pynvml
+
 
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
@@ -21,7 +23,18 @@ def describe_machine() -> dict[str, Any]:
         "cpu": _cpu_model(),
         "cores": usable_cores(),
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        **_gpus(),
     }
+
+
+def _gpus() -> dict[str, Any]:
+    try:
+        pynvml.nvmlInit()
+        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        names = [pynvml.nvmlDeviceGetName(card) for card in cards]
+        return {"gpus": names, "gpu_driver": pynvml.nvmlSystemGetDriverVersion()}
+    except pynvml.NVMLError:
+        return {"gpus": [], "gpu_driver": None}
 
 
 def _cpu_model() -> str:

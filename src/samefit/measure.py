@@ -1,6 +1,7 @@
 """Verify one cell, and only then time it."""
 
 from samefit.cell import Cell
+from samefit.diagnostics import describe_fit
 from samefit.errors import CellError, NotApplicableError
 from samefit.prepared import PreparedCell, Sample, WrongAnswerError
 from samefit.results import CellResult, Timing
@@ -30,12 +31,14 @@ def measure(session: Session, cell: Cell) -> CellResult:
                 peak_memory_bytes=prepared.peak_memory_bytes(),
             )
     except WrongAnswerError as error:
-        return CellResult(cell, "failed", str(error), error.verdict)
+        diagnostics = describe_fit(session.judge(cell).problem, error.path)
+        return CellResult(cell, "failed", str(error), error.verdict, diagnostics=diagnostics)
     except CellError as error:
         return CellResult(cell, "error", str(error))
     except NotApplicableError as error:
         return CellResult(cell, "skipped", str(error))
-    return CellResult(cell, "passed", verdict=verdict, timing=timing)
+    diagnostics = describe_fit(session.judge(cell).problem, first.outcome.path)
+    return CellResult(cell, "passed", verdict=verdict, timing=timing, diagnostics=diagnostics)
 
 
 def _steady_samples(prepared: PreparedCell) -> list[Sample]:

@@ -24,9 +24,9 @@ class Sample:
 
 
 class WrongAnswerError(Exception):
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, path: Array) -> None:
         super().__init__(verdict.failure)
-        self.verdict = verdict
+        self.verdict, self.path = verdict, path
 
 
 class PreparedCell:
@@ -57,7 +57,7 @@ class PreparedCell:
             self._verdicts[answer] = self._judge.verdict(path, self._refit)
         verdict = self._verdicts[answer]
         if verdict.failure:
-            raise WrongAnswerError(verdict)
+            raise WrongAnswerError(verdict, path)
         return verdict
 
     def peak_memory_bytes(self) -> int | None:

@@ -2,16 +2,39 @@
 
 import json
 import math
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, get_args
 
 from samefit.cell import Cell, Status
 from samefit.checks.judge import Verdict
 from samefit.errors import ExitStatus
 
 FORMAT = 1
+
+CONCLUSIONS = {
+    ExitStatus.OK: "Every answer is verified",
+    ExitStatus.WRONG_ANSWER: "Wrong answers",
+    ExitStatus.NO_VERDICT: "No verdict",
+}
+
+
+def exit_status_of(statuses: Collection[Status], *, complete: bool) -> ExitStatus:
+    if "failed" in statuses:
+        return ExitStatus.WRONG_ANSWER
+    if "error" in statuses or "passed" not in statuses or not complete:
+        return ExitStatus.NO_VERDICT
+    return ExitStatus.OK
+
+
+def tally(statuses: Iterable[Status]) -> str:
+    counts = Counter(statuses)
+    return ", ".join(
+        f"{counts[status]} {status}" for status in get_args(Status) if status in counts
+    )
 
 
 @dataclass(frozen=True)
@@ -40,6 +63,7 @@ class CellResult:
     reason: str | None = None
     verdict: Verdict = field(default_factory=lambda: Verdict(()))
     timing: Timing | None = None
+    diagnostics: dict[str, Any] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         timing = self.timing
@@ -57,6 +81,7 @@ class CellResult:
             "threads": timing and timing.threads,
             "compile_cache": timing and timing.compile_cache,
             "peak_memory_bytes": timing and timing.peak_memory_bytes,
+            "diagnostics": self.diagnostics,
         }
 
 
@@ -74,12 +99,7 @@ class Run:
 
     @property
     def exit_status(self) -> ExitStatus:
-        statuses = {result.status for result in self.cells}
-        if "failed" in statuses:
-            return ExitStatus.WRONG_ANSWER
-        if "error" in statuses or "passed" not in statuses or not self.complete:
-            return ExitStatus.NO_VERDICT
-        return ExitStatus.OK
+        return exit_status_of({result.status for result in self.cells}, complete=self.complete)
 
     def to_json(self) -> str:
         document = {

@@ -21,8 +21,7 @@ _MAX_TIMEOUT_SECONDS = 7 * 24 * 3600
 class Session:
     """Shared by `samefit run` and the benchmark suites. Leaving it ends every worker.
 
-    Once it is entered, `workers` holds those that started, by implementation and mode. `studies`
-    describes the data of each study that has been drawn.
+    Once it is entered, `workers` holds those that started, by implementation and mode.
     """
 
     def __init__(
@@ -36,7 +35,6 @@ class Session:
         self.threads = plan.whole_number("threads", threads, 1, _MAX_THREADS)
         self.timeout = plan.whole_number("timeout", timeout, 1, _MAX_TIMEOUT_SECONDS)
         self.workers: dict[tuple[str, str], WorkerFacts] = {}
-        self.studies: dict[str, dict[str, object]] = {}
         self._selection = selection
         self._pool = WorkerPool(threads=self.threads, timeout=self.timeout)
         self._judges: dict[tuple[str, str], Judge] = {}
@@ -65,9 +63,7 @@ class Session:
         if key not in self._judges:
             self._judges.clear()
             study = self._selection.studies[cell.study]
-            self._judges[key] = judge = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
-            described = study.describe(seed=cell.seed, rows=cell.rows)
-            self.studies[cell.study] = described | {"data_hash": judge.problem.data_hash}
+            self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
         return self._judges[key]
 
     def prepare(self, cell: Cell) -> PreparedCell:

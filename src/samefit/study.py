@@ -37,6 +37,7 @@ class Study:
     """`draw(seed, sizes)` yields one independent data set of each size.
 
     `terms`, `truth` and published estimates follow the order of `Hypothesis.identified`.
+    `rival` names a study that fits another model to the same rows; the report draws both.
     """
 
     summary: str
@@ -48,6 +49,7 @@ class Study:
     seed: int
     rows: int = 100_000
     published: tuple[Published, ...] = ()
+    rival: str | None = None
 
     def describe(self, *, seed: int, rows: int) -> dict[str, Any]:
         """The study as plain data. Published results hold only for the default rows."""

@@ -11,7 +11,7 @@ from samefit.checks.check import Check
 from samefit.errors import NotApplicableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
-from samefit.reference.network import deviance_and_accuracy
+from samefit.reference import network
 from samefit.reference.optimum import covariance, fisher_scoring
 from samefit.reference.replay import replay
 from samefit.reference.symmetry import estimate_of, weights_of
@@ -86,7 +86,8 @@ class Judge:
         # Wild weights may overflow. Every check fails on the NaN that follows.
         with np.errstate(all="ignore"):
             estimate = estimate_of(self._hypothesis, weights)
-            deviance, accuracy = deviance_and_accuracy(self._hypothesis, weights, self._data)
+            deviance = network.deviance(self._hypothesis, weights, self._data)
+            accuracy = network.accuracy(self._hypothesis, weights, self._data)
             if self._method == "sgd":
                 first = path.check_path(self.problem, self.expected, found, refit)
             elif self._is_rival_maximum(weights, deviance):
@@ -123,7 +124,7 @@ class Judge:
         """The likelihood-ratio test against the optimum, which without one rejects nothing."""
         if self.optimum is None:
             return True
-        best, _ = deviance_and_accuracy(self._hypothesis, self.optimum, self._data)
+        best = network.deviance(self._hypothesis, self.optimum, self._data)
         return deviance - best <= recovery.region_limit(len(self._hypothesis.identified))
 
     def _check_recovery(self, estimate: Array) -> Check:
@@ -143,5 +144,5 @@ class Judge:
             return False
         # The likelihood ratio keeps its level on far fewer rows than the normal approximation.
         true_weights = weights_of(self._hypothesis, truth)
-        deviance, _ = deviance_and_accuracy(self._hypothesis, true_weights, self._data)
+        deviance = network.deviance(self._hypothesis, true_weights, self._data)
         return self._fits_as_well(deviance)

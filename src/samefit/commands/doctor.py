@@ -1,7 +1,6 @@
 """`samefit doctor`"""
 
 import json
-import shutil
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
@@ -29,7 +28,7 @@ def main(*, as_json: bool) -> int:
             implementations[name] = registry.load_implementation(name)
         except UsageError as error:
             unloadable[name] = Diagnosis("broken", [str(error)])
-    has_driver = shutil.which("nvidia-smi") is not None
+    has_gpu = bool(describe_machine()["gpus"])
     pool = WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS)
     with progress_line() as progress, pool:
         progress("importing each framework")
@@ -38,27 +37,26 @@ def main(*, as_json: bool) -> int:
             for each in implementations.values()
             if not registry.not_installed(each)
         )
-        found = {name: _diagnose(each, pool, has_driver) for name, each in implementations.items()}
+        found = {name: _diagnose(each, pool, has_gpu) for name, each in implementations.items()}
     found |= unloadable
 
     if as_json:
         document = {
             "samefit": __version__,
             "machine": describe_machine(),
-            "nvidia_driver": has_driver,
             "cache_directory": cache_directory(),
             "implementations": {name: asdict(diagnosis) for name, diagnosis in found.items()},
         }
         print(json.dumps(document))
     else:
-        _show(found, has_driver)
+        _show(found)
     states = {diagnosis.state for diagnosis in found.values()}
     return (
         ExitStatus.OK if "working" in states and "broken" not in states else ExitStatus.NO_VERDICT
     )
 
 
-def _diagnose(implementation: Implementation, pool: WorkerPool, has_driver: bool) -> Diagnosis:
+def _diagnose(implementation: Implementation, pool: WorkerPool, has_gpu: bool) -> Diagnosis:
     if missing := registry.not_installed(implementation):
         return Diagnosis("missing", [missing])
     try:
@@ -67,7 +65,7 @@ def _diagnose(implementation: Implementation, pool: WorkerPool, has_driver: bool
         reinstall = registry.install_command(["--force-reinstall", *implementation.packages])
         return Diagnosis("broken", [str(error), f"to reinstall it, run: {reinstall}"])
     advice = list(facts.missing_tools)
-    if has_driver and implementation.gpu_requirement and "gpu" not in facts.devices:
+    if has_gpu and implementation.gpu_requirement and "gpu" not in facts.devices:
         install = registry.install_command(["--force-reinstall", implementation.gpu_requirement])
         advice.append(
             f"it sees no GPU; check CUDA_VISIBLE_DEVICES, or for a CUDA build run: {install}"
@@ -75,8 +73,9 @@ def _diagnose(implementation: Implementation, pool: WorkerPool, has_driver: bool
     return Diagnosis("working", advice, facts.versions, facts.devices)
 
 
-def _show(found: dict[str, Diagnosis], has_driver: bool) -> None:
+def _show(found: dict[str, Diagnosis]) -> None:
     machine = describe_machine()
+    gpus = ", ".join(machine["gpus"])
     table = plain_table("implementation", "state", "devices", "versions")
     for name, diagnosis in found.items():
         versions = ", ".join(
@@ -86,7 +85,7 @@ def _show(found: dict[str, Diagnosis], has_driver: bool) -> None:
     show(
         f"samefit {__version__} on {machine['cpu']}: {machine['cores']} cores, "
         f"{machine['memory_bytes'] / 2**30:.0f} GiB",
-        f"NVIDIA driver: {'found' if has_driver else 'not found (no nvidia-smi)'}",
+        f"GPU: {gpus}, driver {machine['gpu_driver']}" if gpus else "GPU: no NVIDIA card found",
         f"Compiled code is kept in {cache_directory()}",
         "",
         table,

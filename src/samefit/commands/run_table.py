@@ -1,6 +1,6 @@
 """A run as terminal text: a table for each study, then the reasons, then the verdict."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
@@ -9,7 +9,8 @@ from rich.text import Text
 
 from samefit.commands.terminal import plain_table
 from samefit.errors import ExitStatus
-from samefit.results import CellResult, Run
+from samefit.results import CONCLUSIONS, CellResult, Run, tally
+from samefit.units import format_seconds
 
 _MAX_WEIGHTS, _WEIGHTS_OF_MANY = 4, 3  # So that a table fits in 80 columns.
 _COLOURS: dict[str, str] = {
@@ -18,10 +19,10 @@ _COLOURS: dict[str, str] = {
     "error": "bold yellow",
     "skipped": "dim",
 }
-_CONCLUSIONS = {
-    ExitStatus.OK: ("Every answer is verified", "passed"),
-    ExitStatus.WRONG_ANSWER: ("Wrong answers", "failed"),
-    ExitStatus.NO_VERDICT: ("No verdict", "error"),
+_TONES = {
+    ExitStatus.OK: "passed",
+    ExitStatus.WRONG_ANSWER: "failed",
+    ExitStatus.NO_VERDICT: "error",
 }
 
 
@@ -42,11 +43,6 @@ def describe_run(run: Run) -> Iterator[RenderableType]:
     yield _conclusion(run)
     if run.path:
         yield f"Stored in {run.path}"
-
-
-def format_seconds(seconds: float) -> str:
-    value, unit = (seconds * 1000, "ms") if seconds < 0.9995 else (seconds, "s")
-    return f"{value:.{2 if value < 9.995 else 1 if value < 99.95 else 0}f} {unit}"
 
 
 def _study_table(
@@ -105,7 +101,5 @@ def _reasons(results: list[CellResult]) -> Iterator[Text]:
 
 
 def _conclusion(run: Run) -> Text:
-    words, status = _CONCLUSIONS[run.exit_status]
-    counts = Counter[str](result.status for result in run.cells)
-    tally = ", ".join(f"{counts[name]} {name}" for name in _COLOURS if name in counts)
-    return Text.assemble((words, _COLOURS[status]), f": {tally}.")
+    words = CONCLUSIONS[run.exit_status], _COLOURS[_TONES[run.exit_status]]
+    return Text.assemble(words, f": {tally(result.status for result in run.cells)}.")

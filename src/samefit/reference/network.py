@@ -19,15 +19,23 @@ def probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
     return np.exp(_log_probabilities(hypothesis, weights, x))
 
 
-def deviance_and_accuracy(
-    hypothesis: Hypothesis, weights: Array, data: Data
-) -> tuple[float, float]:
-    deviance, right = 0.0, 0
-    for x, y in _blocks(data):
-        log_probabilities = _log_probabilities(hypothesis, weights, x)
-        deviance -= 2 * log_probabilities[y, np.arange(len(y))].sum()
-        right += int((log_probabilities.argmax(axis=0) == y).sum())
-    return float(deviance), right / len(data.y)
+def deviance(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
+    return -2 * sum(
+        float(_log_probabilities(hypothesis, weights, x)[y, np.arange(len(y))].sum())
+        for x, y in _blocks(data)
+    )
+
+
+def confusion(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
+    """Counts of rows by their actual class, and then their likeliest one."""
+    classes = hypothesis.classes
+    pairs = (y * classes + _logits(hypothesis, weights, x).argmax(axis=0) for x, y in _blocks(data))
+    counts = np.sum([np.bincount(block, minlength=classes**2) for block in pairs], axis=0)
+    return counts.reshape(classes, classes)
+
+
+def accuracy(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
+    return int(confusion(hypothesis, weights, data).trace()) / len(data.y)
 
 
 def gradient(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
@@ -101,11 +109,16 @@ def _root_covariance(hypothesis: Hypothesis, logits: Array) -> Iterator[Array]:
         yield np.sqrt(chance) * (chances - one_hot[:, None])
 
 
-def _log_probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
+def _logits(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
+    """One for each class."""
     logits = _forward(hypothesis, hypothesis.unpack(weights), x)[-1]
     if hypothesis.likelihood == "bernoulli":
-        logits = np.vstack([np.zeros_like(logits), logits])
-    return _log_softmax(logits)
+        return np.vstack([np.zeros_like(logits), logits])
+    return logits
+
+
+def _log_probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
+    return _log_softmax(_logits(hypothesis, weights, x))
 
 
 def _log_softmax(logits: Array) -> Array:

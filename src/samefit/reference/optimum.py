@@ -42,7 +42,7 @@ def fisher_scoring(hypothesis: Hypothesis, start: Array, data: Data) -> Array | 
 
     def expand(estimate: Array) -> Expansion:
         weights = weights_of(hypothesis, estimate)
-        deviance, _ = network.deviance_and_accuracy(hypothesis, weights, data)
+        deviance = network.deviance(hypothesis, weights, data)
         gradient = network.gradient(hypothesis, weights, data)[hypothesis.identified]
         information = network.information(hypothesis, weights, data)
         return Expansion(deviance / (2 * rows), gradient / rows, information / rows)

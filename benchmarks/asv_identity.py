@@ -1,0 +1,46 @@
+"""An asv plugin that makes framework versions and the GPU model part of a series' identity.
+
+asv knows neither, and has no hook for them, so this wraps two of its functions. The test of the
+asv suite guards both.
+"""
+
+import hashlib
+import json
+import subprocess
+from functools import cache
+
+from asv.commands import run as run_command
+from asv.environment import ExistingEnvironment
+
+# Runs in the environment under test, which may hold any commit of samefit.
+_PROBE = """
+import json
+from importlib.metadata import distributions
+from samefit.machine import describe_machine
+
+found = {each.name.lower(): each.version for each in reversed(list(distributions()))}
+names = "jax", "flax", "optax", "keras", "tensorflow", "torch", "statsmodels"
+gpu = " + ".join(describe_machine().get("gpus", ())) or "none"
+print(json.dumps({name: found.get(name, "none") for name in names} | {"gpu": gpu}))
+"""
+
+
+@cache
+def _digest(python: str) -> str:
+    identity = subprocess.run([python, "-c", _PROBE], stdout=subprocess.PIPE, check=True).stdout
+    return hashlib.sha256(identity).hexdigest()[:8]
+
+
+def setup() -> None:
+    run_benchmarks = run_command.run_benchmarks
+
+    def run_identified(benchmarks, environment, *, results, **options):
+        results.params.update(json.loads(environment.run(["-c", _PROBE])))
+        return run_benchmarks(benchmarks, environment, results=results, **options)
+
+    run_command.run_benchmarks = run_identified
+    # Results are filed by this name. asv's own is the interpreter's path, so a run after an
+    # upgrade would overwrite the one before it.
+    ExistingEnvironment.name = property(
+        lambda environment: f"existing-py{environment.python}-{_digest(environment._executable)}"
+    )

@@ -1,0 +1,1 @@
+"""Stored runs read back: their series, and the steps in them."""

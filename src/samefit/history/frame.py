@@ -1,0 +1,77 @@
+"""Stored runs as a tidy table."""
+
+import csv
+import re
+import warnings
+
+import pandas as pd
+
+from samefit.history.archive import Source, read_archive
+from samefit.history.records import StoredRun
+
+_NUMERIC_COLUMNS = [
+    "accuracy", "deviance", "import_seconds", "load_seconds", "first_fit_seconds", "fit_seconds",
+    "fit_min_seconds", "fit_max_seconds", "threads", "peak_memory_bytes",
+]  # fmt: skip
+# Spreadsheets run a cell that begins with one of these, even after white space.
+_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r\n])"
+
+
+def load_runs(*sources: Source) -> pd.DataFrame:
+    """One row for each cell of each stored run, oldest first.
+
+    A source is a run's file or a folder of runs; the default is `reports`. A file that cannot be
+    read is left out with a warning. Having no run at all raises `UsageError`.
+    """
+    archive = read_archive(sources or ["reports"])
+    for reason in archive.left_out:
+        warnings.warn(f"left out {reason}", stacklevel=2)
+    return to_frame(archive.runs)
+
+
+def to_frame(runs: list[StoredRun]) -> pd.DataFrame:
+    rows = []
+    for run in runs:
+        machine = run.environment.machine
+        about_run = {
+            "run": run.name,
+            "started": run.started,
+            "host": machine.name,
+            "hardware": machine.hardware,
+        }
+        for result in run.cells:
+            times, worker = result.seconds, run.worker_of(result)
+            versions = worker.versions.items() if worker else ()
+            rows.append(
+                {
+                    **about_run,
+                    **vars(result.cell),
+                    "status": result.status,
+                    "reason": result.reason,
+                    "accuracy": result.accuracy,
+                    "deviance": result.deviance,
+                    "import_seconds": times.imports,
+                    "load_seconds": times.load,
+                    "first_fit_seconds": times.first_fit,
+                    "fit_seconds": result.steady if times.fit else None,
+                    "fit_min_seconds": min(times.fit, default=None),
+                    "fit_max_seconds": max(times.fit, default=None),
+                    "samples": len(times.fit),
+                    "compile_cache": result.compile_cache,
+                    "threads": result.threads,
+                    "peak_memory_bytes": result.peak_memory_bytes,
+                    "versions": ", ".join(f"{name} {number}" for name, number in versions),
+                    "samefit": run.environment.samefit,
+                }
+            )
+    return pd.DataFrame(rows).astype(dict.fromkeys(_NUMERIC_COLUMNS, float))
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Text that looks like a formula gets a leading apostrophe, which keeps it text."""
+    text = frame.select_dtypes(exclude=["number", "datetimetz"]).astype("string")
+    guarded = {
+        name: text[name].str.replace(re.compile(_FORMULA_START), "'", regex=True) for name in text
+    }
+    # Without the byte-order mark, Excel takes UTF-8 for a legacy encoding.
+    return "\ufeff" + frame.assign(**guarded).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)

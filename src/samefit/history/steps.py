@@ -1,0 +1,115 @@
+"""Find where a series changed its time or its answer."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Literal
+
+from asv.step_detect import detect_steps
+
+from samefit.checks.optimum import TOLERANCE
+from samefit.history.series import Point, Series, changes_between
+from samefit.units import format_seconds
+
+_SMALLEST_STEP = math.log(1.05)
+_STANDARD_ERRORS = 4
+_ERROR_OF_A_MEDIAN = 1.25  # Against that of a mean.
+# Until a series shows its own noise, assume that successive runs differ by this much.
+_ASSUMED_JUMPS = (0.05, 0.05)
+
+
+@dataclass(frozen=True)
+class Step:
+    """`point` is the first run at the new level. `ratio` is new time over old."""
+
+    series: Series
+    point: Point
+    kind: Literal["slower", "faster", "answer"]
+    description: str
+    changes: list[str]
+    ratio: float | None = None
+
+    @property
+    def cause(self) -> str:
+        return "; ".join(self.changes) or "nothing that was recorded"
+
+
+def find_steps(all_series: list[Series]) -> list[Step]:
+    """Oldest first."""
+    steps = [
+        step for series in all_series for find in (_in_answer, _in_time) for step in find(series)
+    ]
+    return sorted(steps, key=lambda step: step.point.number)
+
+
+def level_shifts(
+    seconds: Sequence[float], explained: Callable[[int], bool]
+) -> Iterator[tuple[int, float, float]]:
+    """Each lasting shift: the index at which it begins, and the medians before and after.
+
+    asv proposes the stretches. One of a single run is taken for a hiccup, unless a change of
+    surroundings sets it apart; `explained(index)` says whether one came just before that run.
+    """
+    stretches = [(start, stop) for start, stop, *_ in detect_steps(list(seconds))]
+    starts = {start for start, _ in stretches}
+    jumps = [
+        abs(math.log(b / a)) for i, (a, b) in enumerate(pairwise(seconds), 1) if i not in starts
+    ]
+    # The median jump between normal draws is 0.95 of their standard deviation.
+    noise = median([*jumps, *_ASSUMED_JUMPS]) / 0.95
+    level: list[float] = []
+    for start, stop in stretches:
+        if stop - start == 1 and not all(
+            explained(i) for i in (start, stop) if 0 < i < len(seconds)
+        ):
+            continue
+        if level:
+            before, after = median(level), median(seconds[start:stop])
+            error = _ERROR_OF_A_MEDIAN * noise * math.sqrt(1 / len(level) + 1 / (stop - start))
+            if abs(math.log(after / before)) > max(_SMALLEST_STEP, _STANDARD_ERRORS * error):
+                yield start, before, after
+                level = []
+        level += seconds[start:stop]
+
+
+def _in_time(series: Series) -> Iterator[Step]:
+    timed = [point for point in series.points if point.result.status == "passed"]
+    if len(timed) < 2:
+        return
+
+    def changes_at(index: int) -> list[str]:
+        return changes_between(timed[index - 1], timed[index])
+
+    def explained(index: int) -> bool:
+        # Hosted CI runners have a new name every time.
+        return any(not change.startswith("host:") for change in changes_at(index))
+
+    for index, before, after in level_shifts([point.result.steady for point in timed], explained):
+        ratio = after / before
+        kind: Literal["slower", "faster"] = "slower" if ratio > 1 else "faster"
+        times = f"{format_seconds(before)} → {format_seconds(after)}"
+        description = f"{max(ratio, 1 / ratio):.2f}× {kind} ({times})"
+        yield Step(series, timed[index], kind, description, changes_at(index), ratio)
+
+
+def _in_answer(series: Series) -> Iterator[Step]:
+    """A series has one seed, so its answer should move only by rounding."""
+    for before, after in pairwise(series.points):
+        old, new = before.result, after.result
+        if old.status != new.status:
+            description = (
+                "the answer is right again"
+                if new.status == "passed"
+                else f"the answer went wrong ({new.reason})"
+            )
+        elif (
+            old.estimate != new.estimate
+            and (gap := new.gap_to(old))
+            and gap > TOLERANCE.get(new.dtype, 0)
+        ):
+            description = f"the answer moved by {gap:.2g} standard errors"
+        else:
+            continue
+        yield Step(series, after, "answer", description, changes_between(before, after))

@@ -1,0 +1,1 @@
+"""A stored run and its history, as an HTML page, a Markdown summary or JUnit XML."""

@@ -1,0 +1,37 @@
+"""The self-contained HTML report."""
+
+from functools import partial
+
+import jinja2
+
+from samefit.report import history_charts, speed_charts, vega
+from samefit.report.recovery_charts import recovery_charts
+from samefit.report.study_charts import representatives, study_charts
+from samefit.report.summary import Summary
+from samefit.units import format_seconds
+
+
+def render_page(summary: Summary) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("samefit.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["seconds"] = format_seconds
+    environment.filters["thousands"] = "{:,}".format
+    helpers = (
+        speed_charts.steady_chart,
+        speed_charts.first_fit_chart,
+        recovery_charts,
+        study_charts,
+        representatives,
+        history_charts.history_charts,
+    )
+    environment.globals.update({helper.__name__: partial(helper, summary) for helper in helpers})
+    environment.globals.update(
+        summary=summary, run=summary.run, max_charts=history_charts.MAX_CHARTS
+    )
+    return environment.get_template("page.html").render(vega=vega.script())

@@ -1,0 +1,109 @@
+"""What both the page and the Markdown summary say about a run."""
+
+import shlex
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from samefit.history.archive import Archive
+from samefit.history.records import StoredCell, StoredRun
+from samefit.history.series import Series, split_into_series
+from samefit.history.steps import Step, find_steps
+from samefit.results import CONCLUSIONS, tally
+
+
+@dataclass
+class Summary:
+    """An archive's latest run, with the rest as its history."""
+
+    archive: Archive
+
+    @property
+    def run(self) -> StoredRun:
+        return self.archive.runs[-1]
+
+    @property
+    def conclusion(self) -> str:
+        return CONCLUSIONS[self.run.exit_status]
+
+    @property
+    def tally(self) -> str:
+        counts = tally(cell.status for cell in self.run.cells)
+        return counts if self.run.complete else f"{counts}, before the run was interrupted"
+
+    @cached_property
+    def studies(self) -> list[str]:
+        return list(dict.fromkeys(cell.study for cell in self.run.cells))
+
+    @cached_property
+    def implementations(self) -> list[str]:
+        return list(dict.fromkeys(cell.impl for cell in self.run.cells))
+
+    def cells(
+        self, study: str, *, impl: str | None = None, method: str | None = None
+    ) -> list[StoredCell]:
+        return [
+            cell
+            for cell in self.run.cells
+            if cell.study == study and impl in (None, cell.impl) and method in (None, cell.method)
+        ]
+
+    def is_fastest(self, cell: StoredCell) -> bool:
+        """Whether it won among two or more verified fits of its study and method."""
+        rivals = [c for c in self.cells(cell.study, method=cell.method) if c.status == "passed"]
+        return len(rivals) > 1 and cell is min(rivals, key=lambda rival: rival.steady)
+
+    def variant(self, cell: StoredCell) -> str:
+        """The method, and whichever of mode, dtype and device this run has several of."""
+        return " ".join([cell.method, *(getattr(cell, name) for name in self._varied)])
+
+    def label(self, cell: StoredCell) -> str:
+        return f"{cell.impl} {self.variant(cell)}"
+
+    @cached_property
+    def _varied(self) -> list[str]:
+        def varies(name: str) -> bool:
+            kinds = {(cell.impl, cell.method) for cell in self.run.cells}
+            return len({(c.impl, c.method, getattr(c, name)) for c in self.run.cells}) > len(kinds)
+
+        return [name for name in ("mode", "dtype", "device") if varies(name)]
+
+    @cached_property
+    def series(self) -> list[Series]:
+        return split_into_series(self.archive.runs)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return find_steps(self.series)
+
+    @property
+    def recent_steps(self) -> list[Step]:
+        """Steps that this run brought or confirmed, as one in time can need a second run."""
+        return [
+            step
+            for step in self.steps
+            if step.series.points[-1].run is self.run
+            and any(
+                step.point is point
+                for point in step.series.points[-1 if step.kind == "answer" else -2 :]
+            )
+        ]
+
+    @property
+    def command(self) -> str:
+        """The command line that repeats the run."""
+        options = dict(self.run.options)
+        words = ["samefit", "run", *_words(options.pop("studies", None))]
+        options["impl"] = options.get("impl") or self._implementations_that_ran
+        for name, value in options.items():
+            if value := _words(value):
+                words += [f"--{name}", ",".join(value)]
+        return shlex.join(words)
+
+    @property
+    def _implementations_that_ran(self) -> list[str]:
+        return list(dict.fromkeys(c.impl for c in self.run.cells if c.status != "skipped"))
+
+
+def _words(value: Iterable[str] | int | None) -> list[str]:
+    return [] if value is None else [str(value)] if isinstance(value, int) else list(value)
