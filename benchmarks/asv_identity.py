@@ -14,14 +14,15 @@ from asv.environment import ExistingEnvironment
 
 # Runs in the environment under test, which may hold any commit of samefit.
 _PROBE = """
-import json
+import json, sys
 from importlib.metadata import distributions
 from samefit.machine import describe_machine
 
 found = {each.name.lower(): each.version for each in reversed(list(distributions()))}
 names = "jax", "flax", "optax", "keras", "tensorflow", "torch", "statsmodels"
 gpu = " + ".join(describe_machine().get("gpus", ())) or "none"
-print(json.dumps({name: found.get(name, "none") for name in names} | {"gpu": gpu}))
+others = {"gpu": gpu, "python": "%d.%d" % sys.version_info[:2]}
+print(json.dumps({name: found.get(name, "none") for name in names} | others))
 """
 
 
@@ -42,5 +43,5 @@ def setup() -> None:
     # Results are filed by this name. asv's own is the interpreter's path, so a run after an
     # upgrade would overwrite the one before it.
     ExistingEnvironment.name = property(
-        lambda environment: f"existing-py{environment.python}-{_digest(environment._executable)}"
+        lambda environment: f"existing-{_digest(environment._executable)}"
     )

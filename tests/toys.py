@@ -50,7 +50,7 @@ class ToyBackend(Backend):
                 print("Epoch 1/20")
                 os.write(1, b"from C\n" + sys.stdin.buffer.read())
             case "wrong" | "keras", _:
-                return replace(right, path=right.path + 0.1)
+                return replace(right, path=right.path * 1.1)
             case "wild", _:
                 return replace(right, path=right.path + np.finfo(cell.dtype).max / 2)
             case "late", _ if call == 3:

@@ -64,7 +64,7 @@ def _steps(steps: list[Step]) -> Iterator[RenderableType]:
     for step in steps:
         cell = step.series.cell
         yield Text.assemble((f"run {step.point.number}", "bold"), f"  {cell}, {cell.rows:,} rows")
-        yield Text(f"  {step.description}", "green" if step.kind == "faster" else "red")
+        yield Text(f"  {step.description}", "green" if step.is_welcome else "red")
         yield f"  changed: {step.cause}"
     if not steps:
         yield "No step in time or in answer."

@@ -18,6 +18,7 @@ _STANDARD_ERRORS = 4
 _ERROR_OF_A_MEDIAN = 1.25  # Against that of a mean.
 # Until a series shows its own noise, assume that successive runs differ by this much.
 _ASSUMED_JUMPS = (0.05, 0.05)
+_MENDED = "the answer is right again"
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Step:
     description: str
     changes: list[str]
     ratio: float | None = None
+
+    @property
+    def is_welcome(self) -> bool:
+        return self.kind == "faster" or self.description == _MENDED
 
     @property
     def cause(self) -> str:
@@ -100,9 +105,7 @@ def _in_answer(series: Series) -> Iterator[Step]:
         old, new = before.result, after.result
         if old.status != new.status:
             description = (
-                "the answer is right again"
-                if new.status == "passed"
-                else f"the answer went wrong ({new.reason})"
+                _MENDED if new.status == "passed" else f"the answer went wrong ({new.reason})"
             )
         elif (
             old.estimate != new.estimate

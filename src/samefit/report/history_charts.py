@@ -5,13 +5,12 @@ from collections import defaultdict
 from samefit.history.series import Series
 from samefit.history.steps import Step
 from samefit.report import vega
-from samefit.report.summary import Summary
+from samefit.report.summary import Summary, varied_fields
 from samefit.report.vega import Chart, category, chart, layer
 
 # These keep the page small, however long the history.
-MAX_CHARTS, MAX_POINTS, _MAX_MARKS = 18, 40_000, 50
-_MAX_RUNS_WITH_DOTS = 60
-_STEP_COLOURS = {"slower": vega.RED, "faster": "#2da44e", "answer": "#8f7ee6"}
+MAX_CHARTS, _MAX_POINTS = 18, 40_000
+_MAX_MARKS, _MAX_LABELS, _MAX_RUNS_WITH_DOTS = 50, 4, 60
 
 
 def history_charts(summary: Summary) -> dict[str, list[Chart]]:
@@ -24,7 +23,7 @@ def history_charts(summary: Summary) -> dict[str, list[Chart]]:
             groups[series.hardware, title].append(series)
     latest = sorted(groups, key=lambda key: -max(s.points[-1].number for s in groups[key]))
     shown = latest[:MAX_CHARTS]
-    length = MAX_POINTS // max(1, sum(len(groups[key]) for key in shown))
+    length = _MAX_POINTS // max(1, sum(len(groups[key]) for key in shown))
     charts = defaultdict(list)
     for hardware, title in shown:
         members = groups[hardware, title]
@@ -35,8 +34,8 @@ def history_charts(summary: Summary) -> dict[str, list[Chart]]:
 
 
 def _chart(title: str, members: list[Series], steps: list[Step], length: int) -> Chart | None:
-    rows = []
-    varied = [n for n in ("mode", "dtype", "device") if _varies(members, n)]
+    rows: list[vega.Spec] = []
+    varied = varied_fields([series.cell for series in members])
     for series in members:
         points = series.points[-length:]
         rows.append(
@@ -51,47 +50,45 @@ def _chart(title: str, members: list[Series], steps: list[Step], length: int) ->
                 ],
             }
         )
-    if not any(any(row["ms"]) for row in rows):
+    times = [time for row in rows for time in row["ms"] if time]
+    if not times:
         return None
     x = vega.number("run", "run number", nice=False, padding=8) | {
         "axis": {"tickMinStep": 1, "format": "d"}
     }
     encoding = {
         "x": x,
-        "y": vega.log_number("ms", "milliseconds (log scale)", nice=False, padding=10),
+        "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
         "color": vega.implementation_colours(series.cell.impl for series in members),
         **({"strokeDash": category("variant")} if varied else {}),
     }
     dots = max(len(row["run"]) for row in rows) <= _MAX_RUNS_WITH_DOTS
     first = min(series.points[-length:][0].number for series in members)
-    marks = [
+    marked = [step for step in steps[-_MAX_MARKS:] if step.point.number >= first]
+    lines = layer("line", encoding, strokeWidth=1.5, point={"size": 16} if dots else False)
+    lines["transform"] = [{"flatten": ["run", "ms"]}]
+    return chart(title, rows, lines, *(_marks(marked, x) if marked else []))
+
+
+def _marks(steps: list[Step], x: vega.Spec) -> list[vega.Spec]:
+    """A dashed line at each step. The latest few say whose it is, above the plot."""
+    rows = [
         {
             "run": step.point.number,
-            "step": step.kind,
+            "welcome": step.is_welcome,
+            "label": f"{step.series.cell.impl}: {step.kind}",
             "fit": str(step.series.cell),
             "what": step.description[:200],
             "changed": step.cause[:200],
         }
-        for step in steps[-_MAX_MARKS:]
-        if step.point.number >= first
+        for step in steps
     ]
-    lines = layer("line", encoding, strokeWidth=1.5, point={"size": 16} if dots else False)
-    layers = [lines | {"transform": [{"flatten": ["run", "ms"]}]}]
-    if marks:
-        kinds = {
-            kind: c for kind, c in _STEP_COLOURS.items() if any(m["step"] == kind for m in marks)
-        }
-        marking = {
-            "x": x,
-            "stroke": vega.colours("step", kinds, title="step"),
-            "tooltip": vega.tooltip("run", "fit", "what", "changed"),
-        }
-        layers.insert(
-            0, vega.on_rows(marks, layer("rule", marking, strokeWidth=2, strokeDash=[5, 3]))
-        )
-    return chart(title, rows, *layers)
-
-
-def _varies(members: list[Series], name: str) -> bool:
-    kinds = {(series.cell.impl, getattr(series.cell, name)) for series in members}
-    return len(kinds) > len({series.cell.impl for series in members})
+    colour = {"condition": {"test": "datum.welcome", "value": "#2da44e"}, "value": vega.RED}
+    details = {"x": x, "tooltip": vega.tooltip("run", "fit", "what", "changed")}
+    rules = layer("rule", details | {"stroke": colour}, strokeWidth=2, strokeDash=[5, 3])
+    naming = details | {"text": {"field": "label"}, "fill": colour, "y": {"value": 0}}
+    labels = [
+        vega.on_rows([row], layer("text", naming, dy=-8 - 12 * index))
+        for index, row in enumerate(rows[-_MAX_LABELS:])
+    ]
+    return [vega.on_rows(rows, rules), *labels]

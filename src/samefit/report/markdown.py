@@ -37,7 +37,7 @@ def render_markdown(summary: Summary) -> str:
     blocks = [
         f"### {_MARKS[run.exit_status]} samefit: {summary.conclusion}",
         f"{summary.tally}, on {_text(run.environment.machine.hardware)}. "
-        "Times are medians of steady fits, the fastest in bold.",
+        "Times are medians of steady fits, with a clear winner in bold.",
         "\n".join(table),
         _bullets([*problems, *skips]),
         *(["**Changes in the history**", _bullets(steps)] if steps else []),

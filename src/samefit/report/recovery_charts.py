@@ -31,12 +31,13 @@ def _one_weight(summary: Summary, name: str, index: int) -> Chart:
     ]
     if study.truth:
         marks.insert(0, {"estimate": study.truth[index], "line": "truth"})
+    rows = _rows(summary, name, index, origin=0)
     return chart(
         study.terms[index],
-        _rows(summary, name, index, origin=0),
+        rows,
         *_guides(marks, None),
         *_intervals(summary, {"y": category("fit")}, None, legend=None, size=55),
-        height={"step": 20},
+        height=20 * len(rows),
     )
 
 
@@ -50,7 +51,7 @@ def _many_weights(summary: Summary, name: str, indices: range) -> Chart:
         f"{study.terms[indices[0]]} to {study.terms[indices[-1]]}",
         rows,
         *_guides([{"estimate": 0, "line": "truth"}] if study.truth else [], title),
-        *_intervals(summary, place, title, legend={}, size=14),
+        *_intervals(summary, place, title, legend={"columns": 2}, size=14),
         height=len(rows) * 4 + len(indices) * 8,
     )
 
@@ -59,7 +60,7 @@ def _rows(summary: Summary, name: str, index: int, *, origin: float) -> list[dic
     rows = []
     for cell in summary.cells(name):
         if cell.weights:
-            value = cell.weights[index]
+            value = vega.drawable(cell.weights[index])
             margin = _NORMAL_95 * cell.std_error[index] if cell.std_error else 0
             rows.append(
                 {
@@ -70,7 +71,7 @@ def _rows(summary: Summary, name: str, index: int, *, origin: float) -> list[dic
                     "estimate": value - origin,
                     "low": value - origin - margin,
                     "high": value - origin + margin,
-                    "value": f"{value:.5f} ± {margin:.5f}",
+                    "value": f"{cell.weights[index]:.6g} ± {margin:.3g}",
                 }
             )
     return rows
@@ -80,10 +81,14 @@ def _intervals(
     summary: Summary, place: Spec, title: str | None, *, legend: Spec | None, size: int
 ) -> list[Spec]:
     colour = vega.implementation_colours(summary.implementations, legend=legend)
-    colour["condition"] = {"test": "datum.wrong", "value": vega.RED}
+    colour["condition"] = vega.RED_IF_WRONG
     shared = place | {"color": colour, "tooltip": vega.tooltip("fit", "term", "value")}
     return [
-        layer("rule", shared | {"x": vega.number("low", title), "x2": {"field": "high"}}),
+        layer(
+            "rule",
+            shared | {"x": vega.number("low", title), "x2": {"field": "high"}},
+            strokeWidth=1.5,
+        ),
         layer("circle", shared | {"x": vega.number("estimate", title)}, size=size, opacity=1),
     ]
 

@@ -6,7 +6,7 @@ from samefit.report.summary import Summary
 from samefit.report.vega import Chart, category, chart, layer
 from samefit.units import format_seconds
 
-_ROW = {"step": 22}
+_ROW_HEIGHT = 22
 _PHASES = {"import": vega.GREY, "load": "#56b4e9", "compile": "#8f7ee6", "fit": "#00a077"}
 
 
@@ -31,7 +31,7 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
     domain = [low / 1.5, high * 2 * (high / low) ** 0.3]
 
     def at(field: str) -> vega.Spec:
-        x = vega.log_number(field, "milliseconds (log scale)", domain=domain, nice=False)
+        x = vega.log_number(field, "milliseconds (log scale)", domain, domain=domain)
         return {"y": category("fit"), "x": x}
 
     colour = {"color": vega.implementation_colours(summary.implementations, legend=None)}
@@ -42,7 +42,7 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
         layer("rule", at("low") | colour | {"x2": {"field": "high"}}, strokeWidth=2),
         layer("circle", at("median") | colour | details, size=70, opacity=1),
         layer("text", at("high") | {"text": {"field": "time"}}, align="left", dx=8),
-        height=_ROW,
+        height=_ROW_HEIGHT * len(rows),
     )
 
 
@@ -59,11 +59,12 @@ def first_fit_chart(summary: Summary, study: str) -> Chart | None:
     encoding = {
         "y": category("fit"),
         "x": vega.number("seconds", "seconds", zero=True),
-        "color": vega.colours("phase", _PHASES),
+        "color": vega.colours("phase", _PHASES, legend={"columns": 4, "columnPadding": 6}),
         "order": {"field": "order"},
         "tooltip": vega.tooltip("fit", "phase", "time"),
     }
-    return chart(study, rows, layer("bar", encoding), height=_ROW) if rows else None
+    height = _ROW_HEIGHT * len(rows) // len(_PHASES)
+    return chart(study, rows, layer("bar", encoding), height=height) if rows else None
 
 
 def _timed(summary: Summary, study: str) -> list[StoredCell]:

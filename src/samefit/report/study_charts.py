@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, cast
 
 from samefit.history.records import Bins, StoredCell, StoredStudy
 from samefit.report import vega
@@ -86,7 +86,7 @@ def _curves(summary: Summary, name: str, bins: Bins) -> Chart:
         line_colours[label] = vega.RED if wrong else next(palette)
     if study.rival:
         label = f"best {study.rival.study} fit"
-        curves[label], line_colours[label] = study.rival.curve, vega.PALETTE[3]
+        curves[label], line_colours[label] = study.rival.curve, vega.PALETTE[4]
     rows = [
         {"x": x, "rate": rate, "class": f"class {label}", "fit": fit}
         for fit, curve in curves.items()
@@ -99,12 +99,14 @@ def _curves(summary: Summary, name: str, bins: Bins) -> Chart:
     line = place | {"strokeDash": category("fit")}
     line |= {"color": vega.colours("fit", line_colours)} if binary else colour
     if binary:
-        line["strokeDash"]["scale"] = {"domain": list(curves)}
+        dashes = [[1, 0], *[[6, 4]] * (len(curves) - 1)]
+        line["strokeDash"]["scale"] = {"domain": list(curves), "range": dashes}
+        line["color"]["legend"] = line["strokeDash"]["legend"] = {"columns": 2}
     return chart(
         f"Fitted over {len(bins.x)} bins",
         rows,
         vega.on_rows(_rates(bins), layer("circle", place | colour, size=22, opacity=0.9)),
-        layer("line", line, strokeWidth=1.8),
+        layer("line", line, strokeWidth=2),
     )
 
 
@@ -122,7 +124,7 @@ def _losses(summary: Summary, name: str) -> Chart | None:
             "impl": cell.impl,
             "wrong": cell.status == "failed",
             "epoch": epoch,
-            "loss": max(loss - (optimum or 0), _SMALLEST_EXCESS_LOSS),
+            "loss": max(vega.drawable(loss) - (optimum or 0), _SMALLEST_EXCESS_LOSS),
         }
         for cell in summary.cells(name)
         if cell.diagnostics
@@ -131,23 +133,26 @@ def _losses(summary: Summary, name: str) -> Chart | None:
     ]
     if not rows:
         return None
-    names = list(dict.fromkeys(str(row["impl"]) for row in rows))
-    y = vega.log_number("loss", "mean loss" if optimum is None else "mean loss above the optimum's")
-    y["axis"]["format"] = "~e"
-    # Agreeing fits lie on one another, so each is drawn thinner than the last.
-    widths = {
-        "domain": names,
-        "range": [1.2 + 2.6 * index for index in reversed(range(len(names)))],
+    names = sorted({str(row["impl"]) for row in rows})
+    title = "mean loss" if optimum is None else "mean loss above the optimum's"
+    place = {
+        "x": number("epoch", "epoch", padding=10, nice=False) | {"axis": {"tickMinStep": 1}},
+        "y": vega.log_number("loss", title, [cast(float, row["loss"]) for row in rows], padding=10),
     }
-    encoding = {
-        "x": number("epoch", "epoch") | {"axis": {"tickMinStep": 1}},
-        "y": y,
+    line = {
         "detail": {"field": "fit"},
+        "stroke": {"condition": vega.RED_IF_WRONG, "value": vega.GREY},
+    }
+    # Agreeing fits lie on one another, so each implementation has a ring of its own size.
+    sizes = {"domain": names, "range": [(3 + 4.5 * index) ** 2 for index in range(len(names))]}
+    ring = {
         "color": vega.implementation_colours(names),
-        "strokeWidth": category("impl", scale=widths, legend=None),
+        "size": {"field": "impl", "type": "ordinal", "title": None, "scale": sizes},
+        "tooltip": vega.tooltip("fit", "epoch", "loss"),
     }
     return chart(
-        "SGD's loss by epoch; agreeing lines nest",
+        "Loss by epoch: rings nest where sgd fits agree",
         rows,
-        layer("line", encoding, strokeJoin="round"),
+        layer("line", place | line, strokeWidth=1),
+        layer("point", place | ring, strokeWidth=1.3, opacity=1),
     )

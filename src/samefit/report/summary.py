@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from samefit.cell import Cell
 from samefit.history.archive import Archive
 from samefit.history.records import StoredCell, StoredRun
 from samefit.history.series import Series, split_into_series
@@ -49,9 +50,10 @@ class Summary:
         ]
 
     def is_fastest(self, cell: StoredCell) -> bool:
-        """Whether it won among two or more verified fits of its study and method."""
-        rivals = [c for c in self.cells(cell.study, method=cell.method) if c.status == "passed"]
-        return len(rivals) > 1 and cell is min(rivals, key=lambda rival: rival.steady)
+        """Whether its median beats every sample of the other fits of its study and method."""
+        rivals = [c for c in self.cells(cell.study, method=cell.method) if c is not cell]
+        samples = [seconds for rival in rivals for seconds in rival.seconds.fit]
+        return bool(samples) and cell.steady < min(samples)
 
     def variant(self, cell: StoredCell) -> str:
         """The method, and whichever of mode, dtype and device this run has several of."""
@@ -62,11 +64,7 @@ class Summary:
 
     @cached_property
     def _varied(self) -> list[str]:
-        def varies(name: str) -> bool:
-            kinds = {(cell.impl, cell.method) for cell in self.run.cells}
-            return len({(c.impl, c.method, getattr(c, name)) for c in self.run.cells}) > len(kinds)
-
-        return [name for name in ("mode", "dtype", "device") if varies(name)]
+        return varied_fields([result.cell for result in self.run.cells])
 
     @cached_property
     def series(self) -> list[Series]:
@@ -103,6 +101,16 @@ class Summary:
     @property
     def _implementations_that_ran(self) -> list[str]:
         return list(dict.fromkeys(c.impl for c in self.run.cells if c.status != "skipped"))
+
+
+def varied_fields(cells: list[Cell]) -> list[str]:
+    """Of mode, dtype and device, those that tell apart some implementation's fits of a method."""
+    kinds = len({(cell.impl, cell.method) for cell in cells})
+    return [
+        name
+        for name in ("mode", "dtype", "device")
+        if len({(cell.impl, cell.method, getattr(cell, name)) for cell in cells}) > kinds
+    ]
 
 
 def _words(value: Iterable[str] | int | None) -> list[str]:

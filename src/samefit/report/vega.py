@@ -4,7 +4,8 @@ Users' text goes only into data, scale domains and titles, never into a field na
 """
 
 import contextlib
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import cycle
@@ -19,6 +20,7 @@ Spec = dict[str, Any]
 # Told apart with any colour vision, on light and dark. Red is kept for what is wrong.
 PALETTE = ("#3b8fd4", "#e69f00", "#00a077", "#cc79a7", "#8f7ee6", "#9c755f", "#56b4e9", "#a6a62e")
 GREY, RED = "#8a919c", "#e5484d"
+RED_IF_WRONG = {"test": "datum.wrong", "value": RED}
 _BUILT_IN = ("jax", "keras", "statsmodels", "torch")
 
 
@@ -28,8 +30,8 @@ class Chart:
     spec: Spec
 
 
-def chart(title: str, rows: list[Any], *layers: Spec, height: Any = 220, **more: Any) -> Chart:
-    return Chart(title, {"data": {"values": rows}, "height": height, "layer": layers, **more})
+def chart(title: str, rows: list[Any], *layers: Spec, height: int = 220) -> Chart:
+    return Chart(title, {"data": {"values": rows}, "height": height, "layer": layers})
 
 
 def layer(kind: str, encoding: Spec, **style: Any) -> Spec:
@@ -50,9 +52,16 @@ def number(field: str, title: str | None = None, **scale: Any) -> Spec:
     }
 
 
-def log_number(field: str, title: str, **scale: Any) -> Spec:
-    axis = {"format": "~r", "tickCount": 5, "labelOverlap": "greedy", "labelSeparation": 6}
-    return number(field, title, type="log", **scale) | {"axis": axis}
+def log_number(field: str, title: str, values: Collection[float], **scale: Any) -> Spec:
+    """A log axis over these values, with a few round ticks rather than ten in every decade."""
+    low, high = min(values), max(values)
+    decades = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
+    axis: Spec = {"format": "~r" if low > 1e-3 and high < 1e7 else "~e"}
+    if high / low > 4:
+        steps = (1,) if high / low > 50 else (1, 2, 5)
+        stride = 1 + len(decades) // 14
+        axis["values"] = [float(f"{step}e{power}") for power in decades[::stride] for step in steps]
+    return number(field, title) | {"scale": {"type": "log", "nice": False, **scale}, "axis": axis}
 
 
 def category(field: str, **more: Any) -> Spec:
@@ -71,18 +80,23 @@ def implementation_colours(names: Iterable[str], **more: Any) -> Spec:
     return colours("impl", {name: palette[name] for name in shown}, **more)
 
 
+def drawable(value: float) -> float:
+    """A wild answer would overflow a scale."""
+    return max(-1e30, min(value, 1e30))
+
+
 def tooltip(*fields: str) -> list[Spec]:
     return [{"field": field} for field in fields]
 
 
 def script() -> str:
     """Vega, Vega-Lite and vega-embed in one. Bundling takes over a second, so it is kept."""
-    kept = Path(cache_directory(), f"vega-{version('vl-convert-python')}.js")
+    kept = Path(cache_directory(), f"vega-embed-{version('vl-convert-python')}.js")
     with contextlib.suppress(OSError):
         return kept.read_text(encoding="utf-8")
     import vl_convert
 
-    bundle = vl_convert.javascript_bundle(None)
+    bundle = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")
     with contextlib.suppress(OSError):
         kept.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(kept, bundle)

@@ -13,7 +13,7 @@ function theme() {
     text: { color: text },
     rule: { color: text },
     axis: { ...guide, gridColor: line, domainColor: line, tickColor: line, labelLimit: 190 },
-    axisQuantitative: { tickCount: 5 },
+    axisQuantitative: { tickCount: 5, labelSeparation: 8, labelOverlap: "greedy" },
     legend: {
       ...guide,
       orient: "bottom",
