@@ -7,13 +7,14 @@ from itertools import pairwise
 from statistics import median
 from typing import Literal
 
-from asv.step_detect import detect_steps
+from asv.step_detect import solve_potts_approx
 
 from samefit.checks.optimum import TOLERANCE
 from samefit.history.series import Point, Series, changes_between
 from samefit.units import format_seconds
 
 _SMALLEST_STEP = math.log(1.05)
+_PENALTY, _LEAST_NOISE = 2, 0.002  # What one more stretch must gain, in noise × log(runs).
 _STANDARD_ERRORS = 4
 _ERROR_OF_A_MEDIAN = 1.25  # Against that of a mean.
 # Until a series shows its own noise, assume that successive runs differ by this much.
@@ -57,15 +58,14 @@ def level_shifts(
     asv proposes the stretches. One of a single run is taken for a hiccup, unless a change of
     surroundings sets it apart; `explained(index)` says whether one came just before that run.
     """
-    stretches = [(start, stop) for start, stop, *_ in detect_steps(list(seconds))]
-    starts = {start for start, _ in stretches}
-    jumps = [
-        abs(math.log(b / a)) for i, (a, b) in enumerate(pairwise(seconds), 1) if i not in starts
-    ]
+    logs = [math.log(value) for value in seconds]
     # The median jump between normal draws is 0.95 of their standard deviation.
-    noise = median([*jumps, *_ASSUMED_JUMPS]) / 0.95
+    noise = median([*(abs(b - a) for a, b in pairwise(logs)), *_ASSUMED_JUMPS]) / 0.95
+    # asv's own choice of penalty misses half of all 10% steps under 3% noise.
+    penalty = _PENALTY * max(noise, _LEAST_NOISE) * math.log(len(logs))
+    stops, _, _ = solve_potts_approx(logs, [1.0] * len(logs), gamma=penalty)
     level: list[float] = []
-    for start, stop in stretches:
+    for start, stop in pairwise([0, *stops]):
         if stop - start == 1 and not all(
             explained(i) for i in (start, stop) if 0 < i < len(seconds)
         ):

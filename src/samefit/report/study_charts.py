@@ -144,7 +144,11 @@ def _losses(summary: Summary, name: str) -> Chart | None:
         "stroke": {"condition": vega.RED_IF_WRONG, "value": vega.GREY},
     }
     # Agreeing fits lie on one another, so each implementation has a ring of its own size.
-    sizes = {"domain": names, "range": [(3 + 4.5 * index) ** 2 for index in range(len(names))]}
+    sizes = {
+        "type": "ordinal",
+        "domain": names,
+        "range": [(3 + 4.5 * index) ** 2 for index in range(len(names))],
+    }
     ring = {
         "color": vega.implementation_colours(names),
         "size": {"field": "impl", "type": "ordinal", "title": None, "scale": sizes},

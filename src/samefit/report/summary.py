@@ -93,7 +93,7 @@ class Summary:
         options = dict(self.run.options)
         words = ["samefit", "run", *_words(options.pop("studies", None))]
         options["impl"] = options.get("impl") or self._implementations_that_ran
-        for name, value in options.items():
+        for name, value in sorted(options.items()):
             if value := _words(value):
                 words += [f"--{name}", ",".join(value)]
         return shlex.join(words)
