@@ -1,23 +1,20 @@
 """The main job: plan the cells, measure each in turn, and store the run as it grows."""
 
-import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import samefit
-from samefit import diagnostics, plan, registry, store
-from samefit.cell import DEFAULT_TIMEOUT_SECONDS, Cell
-from samefit.checks.judge import Judge
-from samefit.errors import CellError, NotApplicableError
+from samefit import plan, store
+from samefit.cell import DEFAULT_TIMEOUT_SECONDS
 from samefit.machine import describe_machine
 from samefit.measure import measure
-from samefit.plan import Names, Number, Selection
+from samefit.plan import Names, Number
 from samefit.results import Run
 from samefit.session import Session
+from samefit.study_notes import note_study
 
 Progress = Callable[[str], object]
 
@@ -76,37 +73,8 @@ def run(
             result = measure(session, cell)
             record.cells.append(result)
             if result.verdict.checks:
-                _note_study(record, selection, session.judge(cell), cell)
+                note_study(record, selection, session.judge(cell), cell)
             record.complete = number == len(cells)
             if path:
                 store.write_atomically(path, record.to_json())
     return record
-
-
-def _note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> None:
-    """Describe a study in the run, once it has an answer."""
-    study, problem = selection.studies[cell.study], judge.problem
-    if cell.study not in record.studies:
-        record.studies[cell.study] = study.describe(seed=cell.seed, rows=cell.rows) | {
-            "data_hash": problem.data_hash,
-            "rate_bins": diagnostics.observed_rates(problem, diagnostics.RATE_BINS),
-            "curve_bins": diagnostics.observed_rates(problem, diagnostics.CURVE_BINS),
-            "rival": study.rival and _describe_rival(study.rival, cell),
-        }
-    described = record.studies[cell.study]
-    # A judge of `mle` has the optimum already, so wait for one if it is coming.
-    if "optimum_loss" not in described and (cell.method == "mle" or "mle" not in selection.methods):
-        described["optimum_loss"] = None
-        with contextlib.suppress(CellError):
-            if judge.optimum is not None:
-                described["optimum_loss"] = diagnostics.mean_loss(problem, judge.optimum)
-
-
-def _describe_rival(name: str, cell: Cell) -> dict[str, Any] | None:
-    try:
-        judge = Judge(registry.load_study(name), "mle", seed=cell.seed, rows=cell.rows)
-    except (CellError, NotApplicableError):
-        return None
-    problem, [optimum] = judge.problem, judge.expected
-    curve = diagnostics.fitted_curve(problem, optimum)
-    return {"study": name, "loss": diagnostics.mean_loss(problem, optimum), "curve": curve}

@@ -30,5 +30,5 @@ def _write_report(stored: Path) -> str:
         from samefit.commands.report import report_on_new_run
 
         return f"Report: {report_on_new_run(stored)}"
-    except (ImportError, OSError) as error:
+    except (ImportError, OSError, ValueError) as error:
         return f"No report was written ({error}); `samefit report` can make it from the stored run."

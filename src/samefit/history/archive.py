@@ -48,7 +48,8 @@ def read_archive(sources: Iterable[Source]) -> Archive:
             archive.left_out.append(f"{file}: damaged, or not a samefit run ({error})")
         else:
             # A copy of a run is not a second measurement.
-            if (identity := (run.started, run.environment.machine)) not in seen:
+            identity = run.started, *(tuple(cell.seconds.fit) for cell in run.cells)
+            if identity not in seen:
                 seen.add(identity)
                 archive.runs.append(run)
     if not archive.runs:

@@ -1,0 +1,40 @@
+"""What a stored run says about each of its studies."""
+
+import contextlib
+from typing import Any
+
+from samefit import diagnostics, registry
+from samefit.cell import Cell
+from samefit.checks.judge import Judge
+from samefit.errors import CellError, NotApplicableError
+from samefit.plan import Selection
+from samefit.results import Run
+
+
+def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> None:
+    """Describe a study in the run, once it has an answer."""
+    study, problem = selection.studies[cell.study], judge.problem
+    if cell.study not in record.studies:
+        record.studies[cell.study] = study.describe(seed=cell.seed, rows=cell.rows) | {
+            "data_hash": problem.data_hash,
+            "rate_bins": diagnostics.observed_rates(problem, diagnostics.RATE_BINS),
+            "curve_bins": diagnostics.observed_rates(problem, diagnostics.CURVE_BINS),
+            "rival": study.rival and _describe_rival(study.rival, cell),
+        }
+    described = record.studies[cell.study]
+    # A judge of `mle` has the optimum already, so wait for one if it is coming.
+    if "optimum_loss" not in described and (cell.method == "mle" or "mle" not in selection.methods):
+        described["optimum_loss"] = None
+        with contextlib.suppress(CellError):
+            if judge.optimum is not None:
+                described["optimum_loss"] = diagnostics.mean_loss(problem, judge.optimum)
+
+
+def _describe_rival(name: str, cell: Cell) -> dict[str, Any] | None:
+    try:
+        judge = Judge(registry.load_study(name), "mle", seed=cell.seed, rows=cell.rows)
+    except (CellError, NotApplicableError):
+        return None
+    problem, [optimum] = judge.problem, judge.expected
+    curve = diagnostics.fitted_curve(problem, optimum)
+    return {"study": name, "loss": diagnostics.mean_loss(problem, optimum), "curve": curve}
