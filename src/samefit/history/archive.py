@@ -1,8 +1,10 @@
 """Find and read stored runs."""
 
+import gc
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +31,19 @@ class Archive:
     left_out: list[str] = field(default_factory=list)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and searching them for some doubles the time to read a history."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def read_archive(sources: Iterable[Source]) -> Archive:
     """Each source is a run's file, an output folder, or a folder of runs.
 
