@@ -12,6 +12,7 @@ DTYPES = ("float32", "float64")
 
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
 DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64"}
+DEFAULT_OUT = "reports"
 DEFAULT_TIMEOUT_SECONDS = 600
 
 

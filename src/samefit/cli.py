@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from samefit import __version__
-from samefit.cell import DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS
+from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS
 from samefit.errors import ExitStatus, UsageError
 
 _EXIT_STATUSES = (
@@ -73,7 +73,8 @@ def _parser() -> argparse.ArgumentParser:
             "runs",
             nargs="*",
             metavar="RUN",
-            help="a stored run, or a folder of them (default: reports)",
+            default=[DEFAULT_OUT],
+            help=f"a stored run, or a folder of them (default: {DEFAULT_OUT})",
         )
     add_command("list", "List the studies and implementations.")
     add_command("doctor", "Show what is installed, the devices it sees, and how to mend the rest.")
@@ -98,7 +99,10 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     )
     run.add_argument("--rows", metavar="N", help="such as 1e6 (default: 100000)")
     run.add_argument(
-        "--out", metavar="DIR", default="reports", help="where runs are stored (default: reports)"
+        "--out",
+        metavar="DIR",
+        default=DEFAULT_OUT,
+        help="where runs are stored (default: %(default)s)",
     )
     run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
     run.add_argument("--threads", metavar="N", help="for each framework (default: every core)")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import samefit
 from samefit import plan, store
-from samefit.cell import DEFAULT_TIMEOUT_SECONDS
+from samefit.cell import DEFAULT_OUT, DEFAULT_TIMEOUT_SECONDS
 from samefit.machine import describe_machine
 from samefit.measure import measure
 from samefit.plan import Names, Number
@@ -29,7 +29,7 @@ def run(
     dtype: Names = None,
     seed: Number | None = None,
     rows: Number | None = None,
-    out: str | os.PathLike[str] | None = "reports",
+    out: str | os.PathLike[str] | None = DEFAULT_OUT,
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
     progress: Progress = lambda _: None,

@@ -109,7 +109,7 @@ class Judge:
 
     def _is_rival_maximum(self, weights: Array, deviance: float) -> bool:
         """On few rows, a network can have several maxima that the data cannot tell apart."""
-        if not (self._fits_as_well(deviance) and self._is_distant(weights)):
+        if not (self._is_distant(weights) and self._fits_as_well(deviance)):
             return False
         if covariance(self._hypothesis, weights, self._data) is None:
             return False  # A dead unit, as in an answer of all zeros.

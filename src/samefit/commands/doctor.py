@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from samefit import __version__, registry
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS
@@ -28,7 +28,8 @@ def main(*, as_json: bool) -> int:
             implementations[name] = registry.load_implementation(name)
         except UsageError as error:
             unloadable[name] = Diagnosis("broken", [str(error)])
-    has_gpu = bool(describe_machine()["gpus"])
+    machine = describe_machine()
+    has_gpu = bool(machine["gpus"])
     pool = WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS)
     with progress_line() as progress, pool:
         progress("importing each framework")
@@ -43,13 +44,13 @@ def main(*, as_json: bool) -> int:
     if as_json:
         document = {
             "samefit": __version__,
-            "machine": describe_machine(),
+            "machine": machine,
             "cache_directory": cache_directory(),
             "implementations": {name: asdict(diagnosis) for name, diagnosis in found.items()},
         }
         print(json.dumps(document))
     else:
-        _show(found)
+        _show(found, machine)
     states = {diagnosis.state for diagnosis in found.values()}
     return (
         ExitStatus.OK if "working" in states and "broken" not in states else ExitStatus.NO_VERDICT
@@ -73,8 +74,7 @@ def _diagnose(implementation: Implementation, pool: WorkerPool, has_gpu: bool) -
     return Diagnosis("working", advice, facts.versions, facts.devices)
 
 
-def _show(found: dict[str, Diagnosis]) -> None:
-    machine = describe_machine()
+def _show(found: dict[str, Diagnosis], machine: dict[str, Any]) -> None:
     gpus = ", ".join(machine["gpus"])
     table = plain_table("implementation", "state", "devices", "versions")
     for name, diagnosis in found.items():

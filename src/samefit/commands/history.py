@@ -20,7 +20,7 @@ _LISTED_RUNS = 20
 
 
 def main(*, runs: list[str], as_json: bool, every_run: bool, csv: str | None) -> int:
-    summary = Summary(read_and_warn(runs or ["reports"]))
+    summary = Summary(read_and_warn(runs))
     if csv:
         from samefit.history.frame import to_csv, to_frame  # pandas is slow to import.
 

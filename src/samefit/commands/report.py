@@ -10,20 +10,13 @@ from samefit.report.markdown import render_markdown
 from samefit.report.page import render_page
 from samefit.report.summary import Summary
 
-PAGE_NAME = "report.html"
-
 
 def main(*, runs: list[str], out: str | None, markdown: bool) -> int:
-    sources = runs or ["reports"]
-    summary = Summary(read_and_warn(sources))
+    summary = Summary(read_and_warn(runs))
     if markdown and not out:
         show(render_markdown(summary).rstrip("\n"))
         return ExitStatus.OK
-    first = Path(sources[0]).expanduser()
-    folder = first if first.is_dir() else first.parent
-    file = store.output_file(
-        out or (folder.parent if folder.name == "runs" else folder) / PAGE_NAME
-    )
+    file = store.output_file(out or _page_beside(Path(runs[0]).expanduser()))
     store.write_atomically(file, (render_markdown if markdown else render_page)(summary))
     show(f"Report: {file}")
     return ExitStatus.OK
@@ -35,7 +28,7 @@ def report_on_new_run(stored: Path) -> Path:
     # Another machine's clock, or a run beside this one, may have put later runs in the folder.
     names = [run.name for run in archive.runs]
     del archive.runs[names.index(stored.stem) + 1 :]
-    file = stored.parent.parent / PAGE_NAME
+    file = _page_beside(stored)
     store.write_atomically(file, render_page(Summary(archive)))
     return file
 
@@ -44,3 +37,9 @@ def read_and_warn(sources: list[str]) -> Archive:
     archive = read_archive(sources)
     show(*(f"samefit: left out {reason}" for reason in archive.left_out), stderr=True)
     return archive
+
+
+def _page_beside(source: Path) -> Path:
+    """The page's place in the output folder that holds this run, or these runs."""
+    folder = source if source.is_dir() else source.parent
+    return (folder.parent if folder.name == "runs" else folder) / "report.html"

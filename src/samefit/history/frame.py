@@ -6,6 +6,7 @@ import warnings
 
 import pandas as pd
 
+from samefit.cell import DEFAULT_OUT
 from samefit.history.archive import Source, read_archive
 from samefit.history.records import StoredRun
 
@@ -23,7 +24,7 @@ def load_runs(*sources: Source) -> pd.DataFrame:
     A source is a run's file or a folder of runs; the default is `reports`. A file that cannot be
     read is left out with a warning. Having no run at all raises `UsageError`.
     """
-    archive = read_archive(sources or ["reports"])
+    archive = read_archive(sources or [DEFAULT_OUT])
     for reason in archive.left_out:
         warnings.warn(f"left out {reason}", stacklevel=2)
     return to_frame(archive.runs)
