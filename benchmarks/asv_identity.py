@@ -12,23 +12,36 @@ from functools import cache
 from asv.commands import run as run_command
 from asv.environment import ExistingEnvironment
 
-# Runs in the environment under test, which may hold any commit of samefit.
-_PROBE = """
+_LIST = """
 import json, sys
 from importlib.metadata import distributions
+
+found = {name: next(iter(distributions(name=name)), None) for name in sys.argv[1:]}
+print(json.dumps({name: each.version if each else "none" for name, each in found.items()}))
+"""
+# Runs in the environment under test, which may hold any commit of samefit.
+_PROBE = """
+import json, os, subprocess, sys
 from samefit.machine import describe_machine
 
-found = {each.name.lower(): each.version for each in reversed(list(distributions()))}
-names = "jax", "flax", "optax", "keras", "tensorflow", "torch", "statsmodels"
+owners = {"jax": "jax flax optax", "keras": "keras tensorflow", "torch": "torch"}
+owners["statsmodels"] = "statsmodels"
+versions = {}
+for impl, names in owners.items():
+    python = os.environ.get("SAMEFIT_PYTHON_" + impl.upper()) or sys.executable
+    command = [os.path.expanduser(python), "-c", sys.argv[1], *names.split()]
+    versions |= json.loads(subprocess.check_output(command))
 gpu = " + ".join(describe_machine().get("gpus", ())) or "none"
 others = {"gpu": gpu, "python": "%d.%d" % sys.version_info[:2]}
-print(json.dumps({name: found.get(name, "none") for name in names} | others))
+print(json.dumps(versions | others))
 """
 
 
 @cache
 def _digest(python: str) -> str:
-    identity = subprocess.run([python, "-c", _PROBE], stdout=subprocess.PIPE, check=True).stdout
+    identity = subprocess.run(
+        [python, "-c", _PROBE, _LIST], stdout=subprocess.PIPE, check=True
+    ).stdout
     return hashlib.sha256(identity).hexdigest()[:8]
 
 
@@ -36,7 +49,7 @@ def setup() -> None:
     run_benchmarks = run_command.run_benchmarks
 
     def run_identified(benchmarks, environment, *, results, **options):
-        results.params.update(json.loads(environment.run(["-c", _PROBE])))
+        results.params.update(json.loads(environment.run(["-c", _PROBE, _LIST])))
         return run_benchmarks(benchmarks, environment, results=results, **options)
 
     run_command.run_benchmarks = run_identified

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from samefit import cli
+from tests.stand_in_nvml import StandInNvml
 
 ROOT = Path(__file__).parents[1]
 
@@ -20,11 +21,24 @@ def r_answers():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compile_cache(pytestconfig):
-    """Cold in a fresh clone, warm on later runs, and never the user's own."""
+def users_environment(pytestconfig):
+    """Tests see no GPU and no setting. Yields the variables as they were.
+
+    The compile cache is cold in a fresh clone, warm on later runs, and never the user's own.
+    """
+    before = dict(os.environ)
     with pytest.MonkeyPatch.context() as patch:
+        for name in before:
+            if name.startswith("SAMEFIT_"):
+                patch.delenv(name)
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("SAMEFIT_CACHE_DIR", str(pytestconfig.cache.mkdir("compiled")))
-        yield
+        yield before
+
+
+@pytest.fixture
+def nvml(tmp_path, monkeypatch):
+    return StandInNvml(tmp_path / "cards", monkeypatch)
 
 
 @pytest.fixture

@@ -9,6 +9,8 @@ import sys
 from importlib.metadata import version
 from itertools import product
 
+import pytest
+
 from benchmarks.asv_suite import fits
 from samefit.cell import DEFAULT_STUDIES
 from samefit.registry import load_study
@@ -52,10 +54,11 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
     assert done.returncode == 2
     [stored] = (tmp_path / config["results_dir"]).glob("*/*-existing-*.json")
     results = json.loads(stored.read_text())["results"]
-    assert len(results) == 5
+    assert len(results) == 6
     for name, (values, *_) in results.items():
         found = dict(zip(product(*fits.PARAMETERS.values()), values, strict=True))
-        assert found["logistic", "jax", "mle", "cpu"] >= 0
+        on_cpu = found["logistic", "jax", "mle", "cpu"]
+        assert math.isnan(on_cpu) if "device_memory" in name else on_cpu >= 0
         assert math.isnan(found["logistic", "jax", "sgd", "cpu"])
         assert math.isnan(found["logistic", "jax", "mle", "gpu"])
         assert found["logistic", "keras", "mle", "cpu"] is None
@@ -73,3 +76,19 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
     assert sorted(site["params"]["jax"]) == [installed, "99.0"]
     assert len(site["params"]["gpu"]) == 1
     assert site["benchmarks"]["fits.Tracked.track_peak_memory"]["unit"] == "bytes"
+
+
+def test_a_missing_gpu_is_skipped_unless_it_is_required(install, monkeypatch):
+    install(jax="toys:TOY", statsmodels="toys:MLE_ONLY")
+    monkeypatch.setitem(fits.PARAMETERS, "study", ["logistic"])
+    suite, key = fits.Tracked(), ("logistic", "jax", "mle", "gpu")
+    with pytest.raises(NotImplementedError):  # asv's skip.
+        suite.setup(fits.setup_cache(), *key)
+
+    monkeypatch.setenv("SAMEFIT_REQUIRE_GPU", "1")
+    cells = fits.setup_cache()
+    for each in (suite, fits.Fits()):
+        with pytest.raises(AssertionError, match="GPU not found"):
+            each.setup(cells, *key)
+    with pytest.raises(NotImplementedError, match="statsmodels has no gpu"):
+        suite.setup(cells, "logistic", "statsmodels", "mle", "gpu")

@@ -22,7 +22,7 @@ LOGISTIC, TANH, SOFTMAX = map(load_study, ["logistic", "tanh", "softmax"])
 
 
 def statuses(judge, path):
-    return {check.name: check.status for check in judge.verdict(path, refit=None).checks}
+    return {check.name: check.status for check in judge.check(path, refit=None).checks}
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def statuses(judge, path):
 )
 def test_the_optimum_check_measures_standard_errors(dtype, standard_errors, status):
     judge = Judge(SOFTMAX, "mle", seed=3, rows=3000)
-    best = judge.verdict(judge.expected, refit=None)
+    best = judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
     estimate = np.array(best.estimate)
     estimate[7] += standard_errors * best.std_error[7]
     path = weights_of(SOFTMAX.hypothesis, estimate)[None].astype(dtype)
@@ -88,7 +88,7 @@ def test_sgd_noise_in_a_softmax_contrast_comes_from_two_classes():
 
 def test_an_unconverged_recipe_is_judged_on_its_path_and_says_so():
     judge = Judge(load_study("deviance"), "sgd", seed=3, rows=2000)
-    verdict = judge.verdict(judge.expected, refit=None)
+    verdict = judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
     assert verdict.failure is None
     assert [check.status for check in verdict.checks] == ["passed", "skipped", "passed"]
     assert "has not converged" in verdict.checks[1].detail
@@ -119,13 +119,13 @@ def test_a_second_maximum_on_few_rows_is_not_called_wrong():
     start = weights_of(TANH.hypothesis, [0, 0.5, -2.3, 4.8])
     other = fisher_scoring(TANH.hypothesis, start, Data(judge.problem.x, judge.problem.y))
     with pytest.raises(NoOptimumError):
-        judge.verdict(other[None], refit=None)
+        judge.check(other[None], refit=None)
 
 
 def test_nor_is_a_slope_to_infinity_that_fits_as_well():
     judge = Judge(TANH, "mle", seed=167, rows=100)
     with pytest.raises(NoOptimumError):
-        judge.verdict(weights_of(TANH.hypothesis, [-59.41, 183.66, -0.86, 1.8])[None], refit=None)
+        judge.check(weights_of(TANH.hypothesis, [-59.41, 183.66, -0.86, 1.8])[None], refit=None)
 
 
 class TestAStartThatAmplifiesRounding:

@@ -69,7 +69,7 @@ def test_the_table_shows_estimates_beside_the_truth(install, samefit_command):
         ("--impl wrong,broken", 1, "Wrong answers"),
         ("--impl right,broken", 3, "could not start: ModuleNotFoundError"),
         ("--impl right,absent", 3, "-m pip install no_such_framework"),
-        ("--impl right --device cpu,gpu", 3, "right sees no gpu, only cpu"),
+        ("--impl right --device cpu,gpu", 3, "GPU not found: "),
         ("--impl classic --method sgd", 3, "No verdict: 1 skipped"),
         ("--impl classic --device gpu", 3, "classic has no gpu"),
         ("--impl classic --dtype float32", 3, "classic has no float32"),
@@ -115,16 +115,24 @@ def test_lists_multiply_into_distinct_cells(install):
         ("logistc", "Did you mean 'logistic'? Choose from: deviance, logistic, softmax, tanh,"),
         (
             "--impl jax,pytorch",
-            "Did you mean 'torch'? Choose from: jax, keras, statsmodels, torch.",
+            "Did you mean 'torch'? Choose from: jax, keras, keras-jax, keras-torch,",
         ),
         ("--impl ,", "no implementation was named"),
         ("--method MLE", "Did you mean 'mle'?"),
         ("--mode fast", "Choose from: stock, tuned."),
-        ("--device tpu", "Choose from: cpu, gpu."),
+        ("--device tpu", "Choose from: cpu, gpu, gpu:1."),
+        ("--device gpu:-1", "unknown device 'gpu:-1'"),
+        ("--device cuda:0", "unknown device 'cuda:0'"),
+        ("--precision half", "Choose from: full, tf32."),
+        ("--rows 100,000", "a comma could group digits or separate numbers"),
+        ("--rows 1,500", "a comma could group digits or separate numbers"),
+        ("--rows 1,000,1e4", "a comma could group digits or separate numbers"),
+        ("--rows " + ",".join(map(str, range(1, 30))), "a ladder has at most 20"),
+        ("wide --rows 1e3,1e7", "wide has 256 features, so it takes at most 3906250 rows"),
         ("--dtype float16", "Choose from: float32, float64."),
         *(
             (f"--rows {rows}", "rows must be a whole number from 1 to 50000000")
-            for rows in ["0", "1e12", "1e999999999", "2.5", "nan", "inf", "many", "100,000"]
+            for rows in ["0", "1e12", "1e999999999", "2.5", "nan", "inf", "many", ",", "1e3,0"]
         ),
         ("--seed -1", "seed must be a whole number from 0 to"),
         ("--threads 0", "threads must be"),

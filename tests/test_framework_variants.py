@@ -32,7 +32,43 @@ def test_fewer_rows_than_one_batch():
     assert [(result.status, result.reason) for result in run.cells] == [("passed", None)] * 6
 
 
-def test_no_framework_falls_back_from_a_missing_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+def test_keras_on_its_other_back_ends():
+    options = {"rows": 2345, "device": "cpu", "out": None}
+    runs = [
+        samefit.run("tanh,softmax", impl="keras-jax", mode="stock,tuned", **options),
+        samefit.run(
+            "softmax", impl="keras-torch", mode="stock", dtype="float32,float64", **options
+        ),
+        samefit.run("logistic", impl="keras-torch", method="sgd", **options | {"rows": 2000}),
+    ]
+    outcomes = [(result.status, result.reason) for run in runs for result in run.cells]
+    assert outcomes == [("passed", None)] * 13
+
+
+def test_wide_is_judged_on_its_path_and_predictions():
+    run = samefit.run("wide", impl="jax,keras", device="cpu", rows=1500, out=None)
+    assert [result.status for result in run.cells] == ["passed"] * 2 + ["skipped"] * 2
+    for result in run.cells[:2]:
+        assert [check.status for check in result.verdict.checks] == ["passed", "skipped", "passed"]
+        assert result.verdict.estimate == ()
+        assert result.verdict.accuracy > 0.2  # Guessing gives about 0.1.
+
+
+def test_determinism_is_switched_on_and_costed():
+    run = samefit.run(
+        "softmax", impl=NEURAL, method="sgd", mode="stock", rows=1500, deterministic=True, out=None
+    )
+    for result in run.cells:
+        assert result.cell.deterministic
+        assert result.evidence.bit_identical, result.reason
+        assert result.cost.plain_seconds > 0
+
+
+def test_no_framework_falls_back_from_a_card_that_it_cannot_use(nvml):
+    """This also starts each framework with its GPU switches, which an unknown flag would abort."""
     run = samefit.run("logistic", impl=NEURAL, method="sgd", device="gpu", out=None)
-    assert [(r.status, "sees no gpu" in r.reason) for r in run.cells] == [("error", True)] * 3
+    assert [(r.status, "sees no GPU" in r.reason) for r in run.cells] == [("error", True)] * 3
+    switches = {worker["impl"]: worker["switches"] for worker in run.environment["workers"]}
+    assert switches["jax"]["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+    assert switches["jax"]["JAX_DEFAULT_MATMUL_PRECISION"] == "highest"
+    assert switches["keras"]["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"

@@ -1,4 +1,4 @@
-"""The real frameworks, on every study at full size."""
+"""The real frameworks, on the identified studies at full size."""
 
 import json
 
@@ -11,11 +11,12 @@ from samefit.registry import study_names
 
 NEURAL = ["jax", "keras", "torch"]
 ALL = [*NEURAL, "statsmodels"]
+STUDIES = [name for name in study_names() if name != "wide"]
 
 
 @pytest.fixture(scope="module")
 def full_size():
-    run = samefit.run(study_names(), device="cpu", out=None)
+    run = samefit.run(STUDIES, device="cpu", out=None)
     return {str(result.cell): result for result in run.cells}
 
 
@@ -42,12 +43,20 @@ def test_softmax_mle_matches_statsmodels(full_size, impl):
 
 
 @pytest.mark.parametrize("impl", NEURAL)
-@pytest.mark.parametrize("study", study_names())
+@pytest.mark.parametrize("study", STUDIES)
 def test_sgd_keeps_the_path_and_recovers_the_truth(full_size, study, impl):
     result = full_size[f"{study} {impl} sgd tuned cpu float32"]
     recovery = "skipped" if study == "tanh-features" else "passed"
     statuses = [check.status for check in result.verdict.checks]
     assert statuses == ["passed", recovery, "passed"], result.reason
+
+
+def test_every_time_has_its_evidence(full_size):
+    for result in full_size.values():
+        if result.cell.impl in NEURAL:
+            evidence = result.evidence
+            assert (evidence.weights_on, evidence.matmul) == ("cpu", "full")
+            assert (evidence.steady_compiles, evidence.gpu) == (0, None)
 
 
 @pytest.mark.usefixtures("full_size")

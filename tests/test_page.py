@@ -6,6 +6,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
+import pynvml
 import pytest
 from playwright.sync_api import Error, sync_playwright
 
@@ -125,3 +126,30 @@ def test_a_thousand_runs(browser, samefit_command):
     with opened(browser) as page:
         assert "1,000 runs" in page.inner_text("#history")
         assert page.locator("#history td:first-child").all_inner_texts() == ["700 2021-12-01"]
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_a_gpu_ladder_with_its_evidence(browser, install, nvml, samefit_command, width):
+    install(right="toys:GPU_TOY")
+    nvml.throttle_mask = pynvml.nvmlClocksEventReasonSwPowerCap
+    samefit_command("run logistic --method sgd --rows 1e3,1e4 --precision tf32 --json")
+    [stored] = Path("reports/runs").iterdir()
+    run = json.loads(stored.read_text())
+    for cell, seconds in zip(run["cells"], [0.001, 0.002, 0.010, 0.005], strict=True):
+        cell["seconds"]["fit"] = [seconds]
+    stored.write_text(json.dumps(run))
+    samefit_command("report")
+    with opened(browser, viewport={"width": width, "height": 800}) as page:
+        assert "overtakes at about 3,200 rows" in page.inner_text("#crossovers")
+        assert page.locator("#speed .chart").first.locator("[aria-label*=overtakes]").count() == 1
+        assert "right sgd gpu tf32, 10,000 rows" in page.inner_text("#costs")
+        assert "power cap" in page.inner_text("#gpu")
+        assert "throttled (power cap)" in page.inner_text("#verdict")
+
+
+def test_a_study_with_no_estimate(browser, install, samefit_command):
+    install(right="toys:TOY", wrong="toys:TOY")
+    assert samefit_command("run wide --rows 300")[0] == ExitStatus.WRONG_ANSWER
+    with opened(browser) as page:
+        assert "not identified" in page.inner_text("#recovery")
+        assert "GPU not found" in page.inner_text("#verdict")

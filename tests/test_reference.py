@@ -28,7 +28,7 @@ def differences(function, weights):
 def test_the_optimum_is_r_s(r_answers, name):
     study, expected = load_study(name), r_answers[name]
     judge = Judge(study, "mle", seed=study.seed, rows=study.rows)
-    verdict = judge.verdict(judge.expected, refit=None)
+    verdict = judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
     assert_allclose(verdict.estimate, expected["estimate"], rtol=1e-8)
     # R's come from its last iteration but one, which its stop rule leaves up to 1e-6 away.
     assert_allclose(verdict.std_error, expected["std_error"], rtol=1e-6)

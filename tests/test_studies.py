@@ -48,7 +48,9 @@ def test_a_seed_fixes_everything_and_another_changes_everything(name):
     assert first.data_hash != replace(first, y=first.y[::-1]).data_hash
     assert not np.isin(further.x[:, 0], first.x[:, 0]).any()
     assert np.array_equal(draw(name, "mle", seed=5, rows=500)[0].start, first.start)
-    assert len(load_study(name).terms) == len(first.hypothesis.identified)
+    assert len(load_study(name).terms) == (
+        0 if name == "wide" else len(first.hypothesis.identified)
+    )
 
 
 def test_weights_start_glorot_uniform_and_exact_in_float32():

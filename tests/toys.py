@@ -11,6 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import samefit_jax
+import samefit_keras
+import samefit_torch
+from samefit.cell import CHOICES
 from samefit.contract import Backend, Implementation, Outcome
 from samefit.reference.optimum import fisher_scoring
 from samefit.reference.replay import replay
@@ -73,3 +76,18 @@ MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dt
 ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
 BROKEN = replace(TOY, backend="no_such_module:Backend")
 PLANTED = replace(samefit_jax.IMPLEMENTATION, backend="tests.planted:PlantedBackend")
+
+
+def _stand_in(backend, like=TOY):
+    return replace(like, backend=f"tests.{backend}", choices=CHOICES, runs_by_default=True)
+
+
+GPU_TOY = _stand_in("stand_in_device:StandInDevice")
+TORCH_GRAPHS = _stand_in("stand_in_cuda:Torch", samefit_torch.IMPLEMENTATION)
+KERAS_GRAPHS = _stand_in("stand_in_cuda:Keras", samefit_keras.ON_TORCH)
+JAX_RECOMPILES = _stand_in("recompiling:in_jax", samefit_jax.IMPLEMENTATION)
+KERAS_RECOMPILES = _stand_in("recompiling:in_keras", samefit_keras.IMPLEMENTATION)
+OLD_KERAS = replace(
+    samefit_keras.ON_JAX,
+    switches=lambda setup: samefit_keras.ON_JAX.switches(setup) | {"KERAS_X64_MODE": "off"},
+)

@@ -38,6 +38,7 @@ setup_cache.timeout = 3600
 
 
 def _passed(cells: Cells, key: Key) -> dict[str, Any]:
+    """Under SAMEFIT_REQUIRE_GPU, a missing GPU's cells are there, as errors."""
     cell = cells.get(key, {"status": "skipped", "reason": "no such device"})
     if cell["status"] == "skipped":
         raise NotImplementedError(cell["reason"])  # asv's way to skip.
@@ -119,3 +120,10 @@ class Tracked(_Suite):
 
     track_peak_memory.pretty_name = "Peak memory of the worker"
     track_peak_memory.unit = "bytes"
+
+    def track_peak_device_memory(self, *_: object) -> float:
+        gpu = self.cell.get("evidence", {}).get("gpu") or {}
+        return gpu.get("peak_memory_bytes") or float("nan")
+
+    track_peak_device_memory.pretty_name = "Peak memory on the GPU"
+    track_peak_device_memory.unit = "bytes"

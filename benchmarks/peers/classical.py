@@ -1,13 +1,15 @@
 """The classical solvers, each at the fastest settings whose answer passes samefit's checks."""
 
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
-from glum import GeneralizedLinearRegressor
 from sklearn.linear_model import LogisticRegression
 from statsmodels.discrete.discrete_model import Logit, MNLogit
 from threadpoolctl import ThreadpoolController
@@ -15,7 +17,13 @@ from threadpoolctl import ThreadpoolController
 from samefit.checks.judge import Judge
 from samefit.hypothesis import Array, pack
 
+# Before any thread pools are listed. A GPU host may lack it.
+glum = import_module("glum") if find_spec("glum") else None
+
 Sampler = Callable[[], float]
+Solve = partial[Array]
+# A solver, its tolerance, the memory layout and the threads.
+Settings = tuple[Solve, float, str, int]
 
 _TOLERANCES = 10.0 ** -np.arange(0, 12.5, 0.5)
 
@@ -26,7 +34,7 @@ def _scikit_learn(solver: str, x: Array, y: Array, tolerance: float) -> Array:
 
 
 def _glum(solver: str, x: Array, y: Array, tolerance: float) -> Array:
-    model = GeneralizedLinearRegressor(
+    model = glum.GeneralizedLinearRegressor(
         family="binomial", alpha=0, solver=solver, gradient_tol=tolerance
     ).fit(x, y)
     return pack([model.coef_, [model.intercept_]])
@@ -40,33 +48,71 @@ def _statsmodels(method: str, design: Array, y: Array, tolerance: float) -> Arra
     return np.pad(found, ((0, 0), (1, 0))).ravel() if multinomial else found
 
 
-def contenders(judge: Judge, cores: int) -> Iterator[tuple[str, Sampler]]:
-    """For each library, a function that times one verified fit at its best settings."""
-    x, y = judge.problem.x, judge.problem.y
+class _Bench:
+    """Times any library on one judge's problem. A wrong answer takes for ever."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge, self._controller = judge, ThreadpoolController()
+        self._verdicts: dict[bytes, bool] = {}
+
+    def sampler(self, solve: Solve, tolerance: float, layout: str, threads: int) -> Sampler:
+        x, y = self._judge.problem.x, self._judge.problem.y
+        if solve.func is _statsmodels:
+            x = np.column_stack([x, np.ones(len(x))])
+        x = np.asarray(x, order=layout)
+
+        def sample() -> float:
+            with self._controller.limit(limits=threads), warnings.catch_warnings(action="ignore"):
+                began = time.perf_counter()
+                weights = solve(x, y, tolerance)
+                seconds = time.perf_counter() - began
+            return seconds if self._is_right(weights) else np.inf
+
+        return sample
+
+    def loosest(self, solve: Solve, tolerances: Array, threads: int) -> float | None:
+        passes = (it for it in tolerances if self.sampler(solve, it, "C", threads)() < np.inf)
+        return next(passes, None)
+
+    def fastest(self, solvers: dict[Solve, float], cores: int, tries: int) -> Settings:
+        options = product(solvers.items(), "CF", {1, cores})
+
+        def best_time(settings: Settings) -> float:
+            sample = self.sampler(*settings)
+            return min(sample() for _ in range(tries))
+
+        return min(((*solver, *rest) for solver, *rest in options), key=best_time)
+
+    def _is_right(self, weights: Array) -> bool:
+        if weights.tobytes() not in self._verdicts:
+            verdict = self._judge.check(weights[None], refit=None)
+            self._verdicts[weights.tobytes()] = not verdict.failure
+        return self._verdicts[weights.tobytes()]
+
+
+def contenders(judge: Judge, pilot: Judge, cores: int) -> Iterator[tuple[str, Sampler]]:
+    """For each library, a function that times one verified fit at its best settings.
+
+    Its solver is chosen on the `pilot` problem, which may have fewer rows, and the rest on all.
+    """
     libraries = {
-        "scikit-learn": (_scikit_learn, x, ["lbfgs", "newton-cg", "newton-cholesky"]),
-        "statsmodels": (_statsmodels, np.column_stack([x, np.ones(len(x))]), ["newton", "bfgs"]),
+        "scikit-learn": (_scikit_learn, ["lbfgs", "newton-cg", "newton-cholesky"]),
+        "statsmodels": (_statsmodels, ["newton", "bfgs"]),
     }
     if judge.problem.hypothesis.likelihood == "bernoulli":
-        libraries["glum"] = (_glum, x, ["irls-ls", "lbfgs"])
-    controller = ThreadpoolController()
-
-    def sample(fit: Callable[[], Array], threads: int) -> float:
-        with controller.limit(limits=threads), warnings.catch_warnings(action="ignore"):
-            began = time.perf_counter()
-            weights = fit()
-            seconds = time.perf_counter() - began
-        return np.inf if judge.verdict(weights[None], refit=None).failure else seconds
-
-    for library, (solve, features, solvers) in libraries.items():
-        settings = {}
-        for solver in solvers:
-            fits = (partial(solve, solver, features, y, tolerance) for tolerance in _TOLERANCES)
-            loosest = next((fit for fit in fits if sample(fit, 1) < np.inf), None)
-            for layout, threads in product("CF", {1, cores}) if loosest else ():
-                tolerance = loosest.args[-1]
-                fit = partial(solve, solver, np.asarray(features, order=layout), y, tolerance)
-                described = f"tol {tolerance:.0e}, {layout} order, threads: {threads}"
-                settings[f"{library} {solver} ({described})"] = partial(sample, fit, threads)
-        best = min(settings, key=lambda name: min(settings[name]() for _ in range(3)))
-        yield best, settings[best]
+        libraries["glum"] = (_glum, ["irls-ls", "lbfgs"])
+        if not glum:
+            print("glum is not installed, so it is not among the peers", file=sys.stderr)
+            del libraries["glum"]
+    bench, trial = _Bench(judge), _Bench(pilot)
+    for library, (function, names) in libraries.items():
+        solvers = [partial(function, name) for name in names]
+        usable = {it: tol for it in solvers if (tol := trial.loosest(it, _TOLERANCES, 1))}
+        settings = trial.fastest(usable, cores, tries=3)
+        if pilot is not judge:
+            solve, tolerance, *_ = settings
+            tolerance = bench.loosest(solve, _TOLERANCES[tolerance >= _TOLERANCES], cores)
+            settings = bench.fastest({solve: tolerance}, cores, tries=1)
+        solve, tolerance, layout, threads = settings
+        described = f"tol {tolerance:.0e}, {layout} order, threads: {threads}"
+        yield f"{library} {solve.args[0]} ({described})", bench.sampler(*settings)

@@ -1,25 +1,12 @@
 """Keras's `model.fit` at its best settings: XLA, and a whole epoch for each call of the graph."""
 
-import tensorflow as tf
-
 from samefit.cell import Cell
-from samefit.contract import Backend, Fit, Outcome
+from samefit.contract import Fit
 from samefit.problem import Problem
-from samefit_keras.sgd import StockTrainer
+from samefit_keras.on_tensorflow.backend import KerasBackend
 
 
-class CompiledFit(Backend):
+class CompiledFit(KerasBackend):
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
-        recipe = problem.recipe
-        with tf.device("/cpu:0"):
-            steps = -(-cell.rows // recipe.batch_size)
-            trainer = StockTrainer(
-                problem.hypothesis, recipe, jit_compile=True, steps_per_execution=steps
-            )
-            data = tf.constant(problem.x, "float32"), tf.constant(problem.y)
-
-        def fit() -> Outcome:
-            with tf.device("/cpu:0"):
-                return Outcome(trainer.fit(problem.weights, *data, problem.order), "cpu")
-
-        return fit
+        steps = -(-cell.rows // problem.recipe.batch_size)
+        return self.prepare_stock_sgd(problem, cell, jit_compile=True, steps_per_execution=steps)

@@ -11,7 +11,7 @@ from samefit.hypothesis import Hypothesis
 
 Weights = list[jax.Array]
 
-_ACTIVATIONS = {"linear": jax.nn.identity, "tanh": linen.tanh}
+_ACTIVATIONS = {"linear": lambda sums: sums, "tanh": linen.tanh}
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Model:
     hypothesis: Hypothesis
     tuned: bool
 
-    def loss(self, weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
+    def __call__(self, weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
         """The mean loss. `x` is (rows, features)."""
         logits = self._logits(weights, x)
         if self.hypothesis.likelihood == "bernoulli":

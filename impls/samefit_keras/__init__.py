@@ -1,25 +1,54 @@
-"""Keras 3 on TensorFlow."""
+"""Keras 3, on each of its back ends, from one model definition."""
 
-from samefit.cell import MODES
+from dataclasses import replace
+
+from samefit.cell import CHOICES, MODES
 from samefit.contract import Implementation
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
+from samefit_runtime import on_jax, on_torch
 
 
-def _switches(mode: str) -> dict[str, str]:
+def _switches(backend: str) -> dict[str, str]:
     return SOLVER_SWITCHES | {
-        "KERAS_BACKEND": "tensorflow",
-        "XLA_FLAGS": xla_flags(mode),
+        "KERAS_BACKEND": backend,
+        "KERAS_X64_MODE": "explicit_x64",
+        # Keras may import TensorFlow under any back end.
         "TF_CPP_MIN_LOG_LEVEL": "2",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     }
 
 
 IMPLEMENTATION = Implementation(
-    backend="samefit_keras.backend:KerasBackend",
+    backend="samefit_keras.on_tensorflow.backend:KerasBackend",
     packages=("keras", "tensorflow"),
     summary="Keras layers, losses and SGD, on TensorFlow",
     modes=MODES,
+    choices=CHOICES,
     gpu_requirement="tensorflow[and-cuda]",
-    switches=_switches,
+    switches=lambda setup: _switches("tensorflow") | {"XLA_FLAGS": xla_flags(setup)},
+)
+
+ON_JAX = replace(
+    IMPLEMENTATION,
+    backend="samefit_keras.on_jax:KerasOnJax",
+    packages=("keras", "jax", "jaxlib"),
+    summary="the same Keras model, on JAX",
+    runs_by_default=False,
+    gpu_requirement=on_jax.GPU_REQUIREMENT,
+    switches=lambda setup: _switches("jax") | on_jax.jax_switches(setup),
+)
+
+ON_TORCH = replace(
+    IMPLEMENTATION,
+    backend="samefit_keras.on_torch:KerasOnTorch",
+    packages=("keras", "torch"),
+    summary="the same Keras model, on PyTorch",
+    runs_by_default=False,
+    gpu_requirement=on_torch.GPU_REQUIREMENT,
+    switches=lambda setup: (
+        _switches("torch")
+        | on_torch.torch_switches(setup)
+        | {"KERAS_TORCH_DEVICE": "cuda" if setup.on_gpu else "cpu"}
+    ),
 )

@@ -1,55 +1,71 @@
-"""A hypothesis as a Keras model and loss. Both compute in `keras.config.floatx()`."""
+"""A hypothesis as a Keras model and loss, for any back end. Both compute in `floatx()`."""
 
 from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import keras
-import tensorflow as tf
+from keras import ops
 
+from samefit.errors import NotApplicableError
 from samefit.hypothesis import Hypothesis
 
-Loss = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+KerasLoss = Callable[[Any, Any], Any]
+_Result = TypeVar("_Result")
+
+
+class Network(keras.Sequential):
+    """Inside a compiled graph, Python runs only to trace it, so there `calls` counts traces."""
+
+    calls: ClassVar[int] = 0
+
+    def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
+        Network.calls += 1
+        return super().call(inputs, training=training, mask=mask)
 
 
 def build_model(hypothesis: Hypothesis, *, tuned: bool) -> keras.Model:
-    model = keras.Sequential([keras.Input((hypothesis.features,))])
+    model = Network([keras.Input((hypothesis.features,))])
     for layer, (inputs, _) in zip(hypothesis.layers, hypothesis.shapes[::2], strict=True):
         dense = NarrowDense if tuned and layer.is_narrow(inputs) else keras.layers.Dense
         model.add(dense(layer.units, layer.activation, kernel_initializer="zeros"))
     return model
 
 
-def build_loss(hypothesis: Hypothesis, *, tuned: bool) -> Loss:
+def build_loss(hypothesis: Hypothesis) -> KerasLoss:
     """`loss(labels, logits)`: the mean over the rows."""
     if hypothesis.likelihood == "bernoulli":
         return keras.losses.BinaryCrossentropy(from_logits=True)
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    return _with_softmax_derivative(loss) if tuned else loss
+    return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+def use_dtype(dtype: str) -> None:
+    """Keras takes its dtype from global state, when it builds and again when it traces."""
+    keras.config.set_floatx(dtype)
+    keras.config.set_dtype_policy(dtype)
+
+
+def in_dtype(dtype: str, function: Callable[[], _Result]) -> Callable[[], _Result]:
+    def call() -> _Result:
+        use_dtype(dtype)
+        return function()
+
+    return call
+
+
+def require_dtype(dtype: str) -> None:
+    """Before its x64 mode, Keras had float64 on TensorFlow alone."""
+    use_dtype(dtype)
+    computed = keras.backend.standardize_dtype(keras.layers.Dense(1)(ops.ones((1, 1))).dtype)
+    if computed != dtype:
+        raise NotApplicableError(
+            f"Keras {keras.__version__} has no {dtype} on {keras.backend.backend()}: its Dense "
+            f"layer returns {computed}. Upgrade it, or use --dtype {computed}"
+        )
 
 
 class NarrowDense(keras.layers.Dense):
-    """Dense, with its product in a form that XLA fuses and vectorises along the rows."""
+    """Dense, with its product in a form that compilers fuse and vectorise along the rows."""
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        products = self.kernel[:, :, None] * tf.transpose(inputs)[:, None, :]
-        return self.activation(tf.transpose(tf.reduce_sum(products, axis=0) + self.bias[:, None]))
-
-
-def _with_softmax_derivative(loss: Loss) -> Loss:
-    """TensorFlow's own derivative runs along the few classes, which does not vectorise."""
-
-    def tuned_loss(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        @tf.custom_gradient
-        def of_logits(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            def derivative(upstream: tf.Tensor) -> tf.Tensor:
-                rows, classes = logits.shape
-                by_class = tf.transpose(logits)
-                odds = tf.exp(by_class - tf.stop_gradient(tf.reduce_max(by_class, axis=0)))
-                one_hot = tf.one_hot(labels, classes, axis=0, dtype=logits.dtype)
-                residuals = odds * (1 / tf.reduce_sum(odds, axis=0)) - one_hot
-                return tf.transpose(residuals * (upstream / rows))
-
-            return loss(labels, logits), derivative
-
-        return of_logits(logits)
-
-    return tuned_loss
+    def call(self, inputs: Any) -> Any:
+        products = self.kernel[:, :, None] * ops.transpose(inputs)[:, None, :]
+        return self.activation(ops.transpose(ops.sum(products, axis=0) + self.bias[:, None]))

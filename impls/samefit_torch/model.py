@@ -34,10 +34,6 @@ class Model(nn.Module):
         one_hot = y == torch.arange(logits.shape[1], device=y.device)[:, None]
         return self.loss(logits.T[None], one_hot[None].to(x.dtype))
 
-    def label_dtype(self, dtype: str) -> str:
-        """Only the stock cross-entropy takes integers."""
-        return dtype if self.tuned or self.hypothesis.likelihood == "bernoulli" else "int64"
-
     def state_for(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
         """Unpacked weights as a state dict. PyTorch stores each kernel as (outputs, inputs)."""
         names = (name for name, _ in self.named_parameters())

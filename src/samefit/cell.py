@@ -1,7 +1,7 @@
 """A cell: one fit to verify and time, and the words that describe it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 Status = Literal["passed", "failed", "error", "skipped"]
 
@@ -9,11 +9,32 @@ METHODS = ("sgd", "mle")
 MODES = ("stock", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")
+PRECISIONS = ("full", "tf32")
+CHOICES = ("tf32", "deterministic")
 
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
 DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64"}
 DEFAULT_OUT = "reports"
 DEFAULT_TIMEOUT_SECONDS = 600
+
+
+def kind_of(device: str) -> str:
+    """`gpu:1` is a `gpu`."""
+    return device.partition(":")[0]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The part of a cell that a framework must know when it starts."""
+
+    mode: str
+    device: str = "cpu"
+    precision: str = "full"
+    deterministic: bool = False
+
+    @property
+    def on_gpu(self) -> bool:
+        return kind_of(self.device) == "gpu"
 
 
 @dataclass(frozen=True)
@@ -26,6 +47,27 @@ class Cell:
     dtype: str
     rows: int
     seed: int
+    precision: str = "full"
+    deterministic: bool = False
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(self.mode, self.device, self.precision, self.deterministic)
+
+    @property
+    def choices(self) -> str:
+        """Its departures from the default arithmetic, in words. Usually empty."""
+        made = self.precision == "tf32", self.deterministic
+        return " ".join(name for name, chosen in zip(CHOICES, made, strict=True) if chosen)
+
+    @property
+    def plain(self) -> Self:
+        """The same cell with the default arithmetic."""
+        return replace(self, precision="full", deterministic=False)
+
+    def name(self, *, with_rows: bool) -> str:
+        return f"{self}, {self.rows:,} rows" if with_rows else str(self)
 
     def __str__(self) -> str:
-        return f"{self.study} {self.impl} {self.method} {self.mode} {self.device} {self.dtype}"
+        words = self.study, self.impl, self.method, self.mode, self.device, self.dtype, self.choices
+        return " ".join(filter(None, words))

@@ -24,6 +24,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(ExitStatus.BAD_USAGE, str(error))
     except KeyboardInterrupt:
         return _stop(ExitStatus.INTERRUPTED, "interrupted; any cells that had finished are stored")
+    except ModuleNotFoundError as error:
+        needs = "this command needs it, and `pip install .` in samefit's source brings it"
+        return _stop(ExitStatus.NO_VERDICT, f"{error}; {needs}")
     except (OSError, MemoryError) as error:
         return _stop(ExitStatus.NO_VERDICT, str(error) or "out of memory")
     except Exception:
@@ -87,17 +90,30 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     )
     cells = run.add_argument_group("cells", "Each of these takes a comma list.")
     for name, meaning in {
-        "impl": "jax, keras, torch, statsmodels (default: all that are installed)",
+        "impl": "jax, keras, torch, statsmodels (the default, where installed), keras-jax, "
+        "keras-torch",
         "method": "sgd follows the recipe, mle goes to the optimum (default: both)",
         "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
-        "device": "cpu, gpu (default: every device found)",
+        "device": "cpu, gpu, or a card such as gpu:1 (default: cpu, and gpu if one is found)",
         "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
     }.items():
         cells.add_argument(f"--{name}", action="append", metavar="NAMES", help=meaning)
     run.add_argument(
         "--seed", metavar="N", help="for data, starting weights and batches (default: the study's)"
     )
-    run.add_argument("--rows", metavar="N", help="such as 1e6 (default: 100000)")
+    run.add_argument(
+        "--rows",
+        action="append",
+        metavar="N",
+        help="such as 1e6, or a ladder such as 1e3,1e5,1e7 (default: 100000)",
+    )
+    choices = run.add_argument_group("arithmetic", "The cost of each is measured and reported.")
+    choices.add_argument(
+        "--precision", metavar="NAME", help="full (the default), or tf32 for float32 sgd on a GPU"
+    )
+    choices.add_argument(
+        "--deterministic", action="store_true", help="require repeated fits to be bit-identical"
+    )
     run.add_argument(
         "--out",
         metavar="DIR",

@@ -1,11 +1,12 @@
 """What an implementation gives the harness. The harness owns every clock, metric and verdict."""
 
+import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from samefit.cell import DEVICES, DTYPES, METHODS, Cell
+from samefit.cell import DEVICES, DTYPES, METHODS, Cell, Setup
 from samefit.hypothesis import Array
 from samefit.problem import Problem
 
@@ -15,7 +16,7 @@ class Outcome:
     """The result of one fit, on the host.
 
     `path` holds packed weights in the dtype that was computed in: one line per epoch for `sgd`,
-    a single line for `mle`. `device` is where the framework says that they were computed.
+    a single line for `mle`. `device` is the kind that the framework says holds them.
     `threads` is given if the fit kept to fewer than it was allowed, and `compile_cache` if it
     keeps compiled code on disk.
     """
@@ -31,10 +32,19 @@ Fit = Callable[[], Outcome]
 
 @dataclass(frozen=True)
 class Backend:
-    """An implementation's working half, made in a worker process. Subclass it."""
+    """An implementation's working half, made in a worker process. Subclass it.
+
+    A worker serves one `device`, "cpu" or "gpu", and can see no other card. Only `prepare` is
+    required. The rest gives evidence, and None is recorded as "not known".
+    """
 
     threads: int
     cache_directory: Path
+    _: KW_ONLY
+    device: str = "cpu"
+    precision: str = "full"
+    deterministic: bool = False
+    transfers: list[tuple[float, int]] = field(default_factory=list, compare=False)
 
     def devices(self) -> list[str]:
         """The kinds of device that the framework sees."""
@@ -45,13 +55,39 @@ class Backend:
         return []
 
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
-        """Move the data to the device; this is timed as `load`.
+        """Move the data to the device, with `transfer`; this is timed as `load`.
 
         Each call of the result is timed too. It starts from the problem's starting weights and
         runs the whole fit; the first call also compiles. Raise `CellError` rather than use
-        another device, dtype or mode.
+        another device, dtype or mode, and `NotApplicableError` if the framework lacks it.
         """
         raise NotImplementedError
+
+    def to_device(self, array: Array) -> Any:
+        """The framework's copy of a host array, once it has arrived."""
+        return array
+
+    def wait_for_device(self) -> None:
+        """Return when the device has no work left. The clock of a GPU fit stops after this."""
+
+    def compilations(self) -> int | None:
+        """A count that rises whenever the framework traces or compiles."""
+        return None
+
+    def matrix_product(self, left: Array, right: Array) -> Array | None:
+        """A float32 product as a layer would compute it, which shows the precision in force."""
+        return None
+
+    def peak_device_memory(self) -> int | None:
+        """The most bytes in use on the GPU, since `prepare` if the framework can tell."""
+        return None
+
+    def transfer(self, array: Array) -> Any:
+        """`to_device`, with its seconds and bytes recorded."""
+        began = time.perf_counter()
+        arrived = self.to_device(array)
+        self.transfers.append((time.perf_counter() - began, array.nbytes))
+        return arrived
 
 
 @dataclass(frozen=True)
@@ -59,8 +95,9 @@ class Implementation:
     """What an entry point in the group `samefit.implementations` names.
 
     Importing it must import no framework. `backend` is a `Backend` subclass, as "module:Class".
-    `packages` are the modules that it needs, which pip knows by the same names. `switches` gives
-    the environment variables that the worker for a mode starts with.
+    `packages` are the modules that it needs, which pip knows by the same names. `choices` says
+    which of "tf32" and "deterministic" it honours. `switches` gives the environment variables that
+    a worker starts with.
     """
 
     backend: str
@@ -70,5 +107,7 @@ class Implementation:
     modes: tuple[str, ...] = ("stock",)
     devices: tuple[str, ...] = DEVICES
     dtypes: tuple[str, ...] = DTYPES
+    choices: tuple[str, ...] = ()
+    runs_by_default: bool = True
     gpu_requirement: str | None = None
-    switches: Callable[[str], Mapping[str, str]] = field(default=lambda mode: {})
+    switches: Callable[[Setup], Mapping[str, str]] = field(default=lambda setup: {})

@@ -19,5 +19,9 @@ class CellError(RuntimeError):
     """One cell has no verdict: a crash, a time-out, a missing device or compiler."""
 
 
+class OutOfMemoryError(CellError):
+    """A worker could not allocate what a cell needs."""
+
+
 class NotApplicableError(Exception):
     """One cell is skipped, for the reason given."""

@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-import pynvml
+from samefit.errors import CellError
+from samefit.gpu.cards import driver_versions, installed_cards
 
 
 def usable_cores() -> int:
@@ -29,11 +30,9 @@ def describe_machine() -> dict[str, Any]:
 
 def _gpus() -> dict[str, Any]:
     try:
-        pynvml.nvmlInit()
-        cards = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        names = [pynvml.nvmlDeviceGetName(card) for card in cards]
-        return {"gpus": names, "gpu_driver": pynvml.nvmlSystemGetDriverVersion()}
-    except pynvml.NVMLError:
+        models = [card.model for card in installed_cards()]
+        return {"gpus": models, "gpu_driver": driver_versions()[0]}
+    except CellError:
         return {"gpus": [], "gpu_driver": None}
 
 

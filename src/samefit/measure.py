@@ -1,48 +1,83 @@
 """Verify one cell, and only then time it."""
 
-from samefit.cell import Cell
-from samefit.diagnostics import describe_fit
-from samefit.errors import CellError, NotApplicableError
-from samefit.prepared import PreparedCell, Sample, WrongAnswerError
-from samefit.results import CellResult, Timing
-from samefit.session import Session
+from dataclasses import replace
 
-# Steady samples go on for this long, within these counts.
-_SAMPLING_SECONDS = 0.3
-_MIN_SAMPLES, _MAX_SAMPLES = 3, 25
+from samefit.cell import Cell
+from samefit.checks import equivalence
+from samefit.diagnostics import describe_fit
+from samefit.errors import CellError, NotApplicableError, OutOfMemoryError
+from samefit.evidence import Cost
+from samefit.prepared import WrongAnswerError
+from samefit.results import CellResult, Timing
+from samefit.sampling import sample_steadily
+from samefit.session import Session
 
 
 def measure(session: Session, cell: Cell) -> CellResult:
+    """A cell with choices is followed by the plain one, which shows their cost.
+
+    That must pass too: only at full precision are the checks tight enough to prove the code.
+    """
+    result = _attempt(session, cell)
+    if not (cell.choices and result.timing):
+        return result
+    plain = _attempt(session, cell.plain)
+    if not plain.timing:
+        return replace(plain, cell=cell, reason=f"without {cell.choices}: {plain.reason}")
+    gaps = (each.verdict.measured(equivalence.NAME)["probability"] for each in (result, plain))
+    change = (result.verdict.accuracy or 0) - (plain.verdict.accuracy or 0)
+    cost = Cost(result.timing.steady, plain.timing.steady, next(gaps), next(gaps), change)
+    return replace(result, cost=cost)
+
+
+def _attempt(session: Session, cell: Cell) -> CellResult:
     try:
-        with session.prepare(cell) as prepared:
-            first = prepared.fit()
-            verdict = prepared.verify(first)
-            samples = _steady_samples(prepared)
-            # Afterwards, so that no check competes with a timed fit.
-            for sample in samples:
-                prepared.verify(sample)
-            timing = Timing(
-                imports=prepared.facts.import_seconds,
-                load=prepared.load_seconds,
-                first_fit=first.seconds,
-                fits=tuple(sample.seconds for sample in samples),
-                threads=first.outcome.threads or session.threads,
-                compile_cache=first.outcome.compile_cache,
-                peak_memory_bytes=prepared.peak_memory_bytes(),
-            )
+        try:
+            return _verify_and_time(session, cell)
+        except OutOfMemoryError:
+            # Frameworks keep the memory of earlier cells, which must not count against this one.
+            session.clear(cell.device)
+            return _verify_and_time(session, cell)
     except WrongAnswerError as error:
-        diagnostics = describe_fit(session.judge(cell).problem, error.path)
-        return CellResult(cell, "failed", str(error), error.verdict, diagnostics=diagnostics)
+        judge = session.judge(cell)
+        verdict = judge.with_figures(error.verdict, error.path)
+        diagnostics = describe_fit(judge.problem, error.path)
+        return CellResult(cell, "failed", str(error), verdict, diagnostics=diagnostics)
+    except (OutOfMemoryError, MemoryError) as error:
+        on_card = cell.setup.on_gpu and isinstance(error, OutOfMemoryError)
+        where = session.witness(cell.device).describe_memory() if on_card else "the host"
+        return CellResult(cell, "error", f"out of memory on {where}; try fewer --rows\n{error}")
     except CellError as error:
         return CellResult(cell, "error", str(error))
     except NotApplicableError as error:
         return CellResult(cell, "skipped", str(error))
-    diagnostics = describe_fit(session.judge(cell).problem, first.outcome.path)
-    return CellResult(cell, "passed", verdict=verdict, timing=timing, diagnostics=diagnostics)
 
 
-def _steady_samples(prepared: PreparedCell) -> list[Sample]:
-    samples = [prepared.fit() for _ in range(_MIN_SAMPLES)]
-    while len(samples) < _MAX_SAMPLES and sum(s.seconds for s in samples) < _SAMPLING_SECONDS:
-        samples.append(prepared.fit())
-    return samples
+def _verify_and_time(session: Session, cell: Cell) -> CellResult:
+    with session.prepare(cell) as prepared:
+        first = prepared.fit()
+        try:
+            verdict = prepared.verify(first)
+        except WrongAnswerError:
+            prepared.inspect()  # If the wrong precision is the cause, that is the better report.
+            raise
+        witness = session.witness(cell.device) if cell.setup.on_gpu else None
+        steady = sample_steadily(prepared, first, witness)
+    timing = Timing(
+        imports=prepared.facts.import_seconds,
+        load=prepared.load_seconds,
+        first_fit=first.seconds,
+        fits=steady.seconds,
+        threads=first.outcome.threads or session.threads,
+        compile_cache=first.outcome.compile_cache,
+        peak_memory_bytes=steady.peak_memory_bytes,
+    )
+    judge, path = session.judge(cell), first.outcome.path
+    return CellResult(
+        cell,
+        "passed",
+        verdict=judge.with_figures(verdict, path),
+        timing=timing,
+        diagnostics=describe_fit(judge.problem, path),
+        evidence=steady.evidence,
+    )

@@ -1,13 +1,24 @@
 """Turn a user's selection into cells, or refuse it with the reason."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from itertools import product
 from typing import Any
 
-from samefit import registry
-from samefit.cell import DEFAULT_DTYPE, DEFAULT_STUDIES, DEVICES, DTYPES, METHODS, MODES, Cell
+from samefit import registry, settings
+from samefit.cell import (
+    DEFAULT_DTYPE,
+    DEFAULT_STUDIES,
+    DEVICES,
+    DTYPES,
+    METHODS,
+    MODES,
+    PRECISIONS,
+    Cell,
+    kind_of,
+)
 from samefit.contract import Implementation
 from samefit.errors import UsageError
 from samefit.study import Study
@@ -16,12 +27,14 @@ Names = str | Iterable[str] | None
 Number = int | float | str
 
 MAX_ROWS = 50_000_000
+MAX_VALUES = 1_000_000_000  # Rows times features: 8 GB in the harness, and again in a worker.
+MAX_RUNGS = 20
 MAX_SEED = 2**31 - 1  # R's largest.
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Checked choices. Empty `devices` means every device found; empty `dtypes`, each method's."""
+    """Checked choices. Empty `devices` means those found; empty `dtypes` or `rows`, the usual."""
 
     studies: dict[str, Study]
     implementations: dict[str, Implementation]
@@ -31,7 +44,9 @@ class Selection:
     devices: list[str]
     dtypes: list[str]
     seed: int | None
-    rows: int | None
+    rows: list[int]
+    precision: str
+    deterministic: bool
 
     def options(self) -> dict[str, Any]:
         """The arguments of `select` that make this selection."""
@@ -43,26 +58,44 @@ class Selection:
             "device": self.devices or None,
             "dtype": self.dtypes or None,
             "seed": self.seed,
-            "rows": self.rows,
+            "rows": self.rows if len(self.rows) > 1 else next(iter(self.rows), None),
+            "precision": None if self.precision == "full" else self.precision,
+            "deterministic": self.deterministic,
         }
 
-    def modes_of(self, implementation: Implementation) -> list[str]:
-        """An implementation with a single mode runs under either, and reports its own."""
-        return list(implementation.modes) if len(implementation.modes) == 1 else self.modes
-
-    def cells(self, devices_found: Mapping[str, Collection[str]]) -> Iterator[Cell]:
-        """Cells by study and then method, since those that share both share a problem."""
-        for (name, study), method, (impl, implementation) in product(
-            self.studies.items(), self.methods, self.implementations.items()
-        ):
-            found = [device for device in implementation.devices if device in devices_found[impl]]
-            for mode, device, dtype in product(
-                self.modes_of(implementation),
-                self.devices or found,
-                self.dtypes or [DEFAULT_DTYPE[method]],
+    def cells(self, devices_found: Collection[str]) -> Iterator[Cell]:
+        """Cells by study, rows and then method, since those that share these share a problem."""
+        for name, study in self.studies.items():
+            seed = study.seed if self.seed is None else self.seed
+            for rows, method, (impl, implementation) in product(
+                self.rows or [study.rows], self.methods, self.implementations.items()
             ):
-                seed = study.seed if self.seed is None else self.seed
-                yield Cell(name, impl, method, mode, device, dtype, self.rows or study.rows, seed)
+                # An implementation runs under any mode or choice, and reports what it really did.
+                modes = implementation.modes if len(implementation.modes) == 1 else self.modes
+                honoured = implementation.choices
+                deterministic = self.deterministic and "deterministic" in honoured
+                found = [device for device in implementation.devices if device in devices_found]
+                for mode, device, dtype in product(
+                    modes, self.devices or found, self.dtypes or [DEFAULT_DTYPE[method]]
+                ):
+                    # Ten bits cannot place an optimum to a hundredth of a standard error.
+                    suits_tf32 = (method, kind_of(device), dtype) == ("sgd", "gpu", "float32")
+                    precision = self.precision if suits_tf32 and "tf32" in honoured else "full"
+                    key = name, impl, method, mode, device, dtype
+                    yield Cell(*key, rows, seed, precision, deterministic)
+
+    def why_not_applicable(self, cell: Cell) -> str | None:
+        implementation = self.implementations[cell.impl]
+        for asked, offered in (
+            (cell.method, implementation.methods),
+            (kind_of(cell.device), implementation.devices),
+            (cell.dtype, implementation.dtypes),
+        ):
+            if asked not in offered:
+                return f"{cell.impl} has no {asked}, only {' and '.join(offered)}"
+        if cell.method == "mle" and not self.studies[cell.study].is_identified:
+            return f"{cell.study} has no single optimum: its weights are not identified"
+        return None
 
 
 def select(
@@ -74,33 +107,30 @@ def select(
     device: Names = None,
     dtype: Names = None,
     seed: Number | None = None,
-    rows: Number | None = None,
+    rows: Number | Iterable[Number] | None = None,
+    precision: str | None = None,
+    deterministic: bool = False,
 ) -> Selection:
     study_names = _choose("study", studies, registry.study_names()) or DEFAULT_STUDIES
+    chosen = {name: registry.load_study(name) for name in study_names}
     installed = registry.implementation_names()
     named = _choose("implementation", impl, installed)
+    loaded = {name: registry.load_implementation(name) for name in named or installed}
+    if precision is not None:
+        registry.require_known("precision", precision, PRECISIONS)
     return Selection(
-        studies={name: registry.load_study(name) for name in study_names},
-        implementations={name: registry.load_implementation(name) for name in named or installed},
+        studies=chosen,
+        implementations={name: it for name, it in loaded.items() if named or it.runs_by_default},
         implementations_named=bool(named),
         methods=_choose("method", method, METHODS) or list(METHODS),
         modes=_choose("mode", mode, MODES) or ["tuned"],
-        devices=_choose("device", device, DEVICES),
+        devices=_devices(device),
         dtypes=_choose("dtype", dtype, DTYPES),
         seed=None if seed is None else whole_number("seed", seed, 0, MAX_SEED),
-        rows=None if rows is None else whole_number("rows", rows, 1, MAX_ROWS),
+        rows=[] if rows is None else _ladder(rows, chosen),
+        precision=precision or "full",
+        deterministic=bool(deterministic),
     )
-
-
-def why_not_applicable(cell: Cell, implementation: Implementation) -> str | None:
-    for asked, offered in (
-        (cell.method, implementation.methods),
-        (cell.device, implementation.devices),
-        (cell.dtype, implementation.dtypes),
-    ):
-        if asked not in offered:
-            return f"{cell.impl} has no {asked}, only {' and '.join(offered)}"
-    return None
 
 
 def whole_number(name: str, value: Number, low: int, high: int) -> int:
@@ -114,14 +144,50 @@ def whole_number(name: str, value: Number, low: int, high: int) -> int:
     raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
 
 
+def _devices(given: Names) -> list[str]:
+    if given is None:
+        return list(DEVICES) if settings.gpu_is_required() else []
+    names = _split(given)
+    cards = [name for name in names if re.fullmatch(r"gpu:(0|[1-9][0-9]{0,2})", name)]
+    chosen = _choose("device", names, dict.fromkeys([*DEVICES, "gpu:1", *cards]))
+    # One name for one card, or its history would split in two.
+    return list(dict.fromkeys(name.removesuffix(":0") for name in chosen))
+
+
+def _ladder(given: Number | Iterable[Number], studies: dict[str, Study]) -> list[int]:
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    lists = list(map(str, several))
+    for listed in lists:
+        if re.fullmatch(r"\d{1,3}(,\d{3})+", listed.strip()) or re.search(r"\d,0\d", listed):
+            raise UsageError(
+                f"in rows {listed!r}, a comma could group digits or separate numbers. Write each "
+                "number without commas, as in 100000 or 1e3,1e5, or give --rows once for each."
+            )
+    rungs = sorted({whole_number("rows", rung, 1, MAX_ROWS) for rung in _split(lists) or [""]})
+    if len(rungs) > MAX_RUNGS:
+        raise UsageError(f"a ladder has at most {MAX_RUNGS} numbers of rows, not {len(rungs)}.")
+    for name, study in studies.items():
+        most = MAX_VALUES // study.hypothesis.features
+        if rungs[-1] > most:
+            raise UsageError(
+                f"{name} has {study.hypothesis.features} features, so it takes at most "
+                f"{most} rows, not {rungs[-1]}."
+            )
+    return rungs
+
+
 def _choose(kind: str, given: Names, valid: Collection[str]) -> list[str]:
     """The distinct names in a comma list, or in several. Empty only if none was given."""
     if given is None:
         return []
-    lists = [given] if isinstance(given, str) else given
-    names = [name.strip() for listed in lists for name in listed.split(",") if name.strip()]
+    names = _split(given)
     if not names:
         raise UsageError(f"no {kind} was named. Choose from: {', '.join(valid)}.")
     for name in names:
         registry.require_known(kind, name, valid)
     return list(dict.fromkeys(names))
+
+
+def _split(given: str | Iterable[str]) -> list[str]:
+    lists = [given] if isinstance(given, str) else given
+    return [name.strip() for listed in lists for name in listed.split(",") if name.strip()]

@@ -1,17 +1,19 @@
 """A cell that is loaded in a worker: fit it, and verify each answer."""
 
-from dataclasses import asdict, dataclass
+import hashlib
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Self
 
-from samefit.cell import Cell
+from samefit.cell import Cell, kind_of
+from samefit.checks.check import Check
 from samefit.checks.judge import Judge, Verdict
 from samefit.contract import Outcome
 from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.problem import Problem
 from samefit.workers.pool import WorkerFacts
-from samefit.workers.wire import encode_problem
+from samefit.workers.wire import Message, encode_problem
 from samefit.workers.worker import Worker
 
 _handles = count()
@@ -19,8 +21,24 @@ _handles = count()
 
 @dataclass(frozen=True)
 class Sample:
+    """`compiles` is how often the framework traced or compiled meanwhile, if it can tell."""
+
     seconds: float
     outcome: Outcome
+    compiles: int | None
+    steady: bool
+
+    @property
+    def answer_hash(self) -> str:
+        return hashlib.sha256(self.outcome.path.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Inspection:
+    peak_memory_bytes: int | None
+    peak_device_memory_bytes: int | None
+    cuda_version: str | None
+    matmul: str | None
 
 
 class WrongAnswerError(Exception):
@@ -33,10 +51,13 @@ class PreparedCell:
     """A cell whose data is on its device, in a worker, ready to be fitted any number of times."""
 
     def __init__(self, cell: Cell, judge: Judge, worker: Worker, facts: WorkerFacts) -> None:
-        self.facts = facts
+        self.facts, self.pid = facts, worker.pid
         self._cell, self._judge, self._worker = cell, judge, worker
-        self._verdicts: dict[bytes, Verdict] = {}
-        self._handle, self.load_seconds = self._prepare(judge.problem)
+        self._verdicts: dict[str, Verdict] = {}
+        self._fitted = False
+        self._handle, loaded = self._prepare(judge.problem)
+        self.load_seconds: float = loaded["seconds"]
+        self.transfers: list[tuple[float, int]] = loaded["transfers"]
 
     def __enter__(self) -> Self:
         return self
@@ -44,33 +65,56 @@ class PreparedCell:
     def __exit__(self, *_: object) -> None:
         self._release(self._handle)
 
+    @property
+    def bit_identical(self) -> bool:
+        """Whether every answer that was verified is the same."""
+        return len(self._verdicts) == 1
+
     def fit(self) -> Sample:
         """Run the whole fit once. Its time counts for nothing until `verify` has returned."""
-        return self._fit(self._handle)
+        steady, self._fitted = self._fitted, True
+        return self._fit(self._handle, steady=steady)
 
     def verify(self, sample: Sample) -> Verdict:
         """Raises WrongAnswerError, or CellError if this is not the fit that was asked for."""
         path = self._path_of(sample.outcome, self._judge.problem)
         # An answer that is the same to the bit has the same verdict.
-        answer = path.tobytes()
+        answer = sample.answer_hash
         if answer not in self._verdicts:
-            self._verdicts[answer] = self._judge.verdict(path, self._refit)
+            tf32 = self._cell.precision == "tf32"
+            self._verdicts[answer] = self._judge.check(path, self._refit, tf32=tf32)
         verdict = self._verdicts[answer]
+        if self._cell.deterministic and not self.bit_identical:
+            broken = Check("determinism", "failed", "repeated fits are not bit-identical")
+            verdict = replace(verdict, checks=(*verdict.checks, broken))
         if verdict.failure:
             raise WrongAnswerError(verdict, path)
+        if sample.steady and sample.compiles:
+            raise CellError("it compiled again during a steady fit, so its times would mislead")
         return verdict
 
-    def peak_memory_bytes(self) -> int | None:
-        return self._worker.ask("peak_memory")["bytes"]
+    def inspect(self) -> Inspection:
+        """Raises CellError if another precision is in force than the cell's."""
+        found = Inspection(**self._worker.ask("inspect"))
+        if found.matmul not in (None, self._cell.precision):
+            raise CellError(
+                f"matrix products should have {self._cell.precision} precision, but have "
+                f"{found.matmul}; TF32 needs an Ampere card or later, and NVIDIA_TF32_OVERRIDE or "
+                "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE can overrule samefit"
+            )
+        return found
 
-    def _prepare(self, problem: Problem) -> tuple[int, float]:
+    def _prepare(self, problem: Problem) -> tuple[int, Message]:
         handle = next(_handles)
-        request = {"handle": handle, "cell": asdict(self._cell), **encode_problem(problem)}
-        return handle, self._worker.ask("prepare", **request)["seconds"]
+        # A worker sees one card, whatever its number.
+        cell = replace(self._cell, device=kind_of(self._cell.device))
+        request = {"handle": handle, "cell": asdict(cell), **encode_problem(problem)}
+        return handle, self._worker.ask("prepare", **request)
 
-    def _fit(self, handle: int) -> Sample:
+    def _fit(self, handle: int, *, steady: bool) -> Sample:
         reply = self._worker.ask("fit", handle=handle)
-        return Sample(reply.pop("seconds"), Outcome(**reply))
+        seconds, compiles = reply.pop("seconds"), reply.pop("compiles")
+        return Sample(seconds, Outcome(**reply), compiles, steady)
 
     def _release(self, handle: int) -> None:
         if self._worker.alive:
@@ -79,14 +123,14 @@ class PreparedCell:
     def _refit(self, problem: Problem) -> Array:
         handle, _ = self._prepare(problem)
         try:
-            return self._path_of(self._fit(handle).outcome, problem)
+            return self._path_of(self._fit(handle, steady=False).outcome, problem)
         finally:
             self._release(handle)
 
     def _path_of(self, outcome: Outcome, problem: Problem) -> Array:
         lines = len(problem.order) if self._cell.method == "sgd" else 1
         for what, asked, found in (
-            ("device", self._cell.device, outcome.device),
+            ("device", kind_of(self._cell.device), outcome.device),
             ("shape", (lines, problem.hypothesis.size), outcome.path.shape),
             ("dtype", self._cell.dtype, outcome.path.dtype.name),
         ):

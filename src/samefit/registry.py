@@ -3,22 +3,26 @@
 import difflib
 import shlex
 import sys
+import tomllib
 from collections.abc import Collection, Iterable
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, distributions, entry_points
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+from samefit import settings
 from samefit.contract import Implementation
 from samefit.errors import UsageError
 from samefit.study import Study
 
 
 def study_names() -> list[str]:
-    return sorted(entry_points(group="samefit.studies").names)
+    return sorted(_entry_points("samefit.studies"))
 
 
 def implementation_names() -> list[str]:
-    return sorted(entry_points(group="samefit.implementations").names)
+    return sorted(_entry_points("samefit.implementations"))
 
 
 def load_study(name: str) -> Study:
@@ -29,14 +33,24 @@ def load_implementation(name: str) -> Implementation:
     return _load("samefit.implementations", "implementation", name)
 
 
-def not_installed(implementation: Implementation) -> str | None:
-    """What is missing and the command that installs it, if anything is."""
+def not_installed(name: str, implementation: Implementation) -> str | None:
+    """What is missing and the command that installs it. Another interpreter has to be tried."""
+    if settings.own_interpreter(name):
+        return None
     missing = [package for package in implementation.packages if find_spec(package) is None]
-    return f"not installed; run: {install_command(missing)}" if missing else None
+    return f"not installed; run: {install_command(name, missing)}" if missing else None
 
 
-def install_command(requirements: Iterable[str]) -> str:
-    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])
+def install_command(name: str, requirements: Iterable[str]) -> str:
+    python = settings.own_interpreter(name) or sys.executable
+    return shlex.join([python, "-m", "pip", "install", *requirements])
+
+
+def how_to_reach_gpu(name: str, implementation: Implementation) -> str:
+    if not implementation.gpu_requirement:
+        return f"{name} sees no GPU"
+    install = install_command(name, ["--force-reinstall", implementation.gpu_requirement])
+    return f"{name} sees no GPU; for a CUDA build, run `make cuda` or: {install}"
 
 
 def require_known(kind: str, name: str, valid: Collection[str]) -> None:
@@ -46,9 +60,26 @@ def require_known(kind: str, name: str, valid: Collection[str]) -> None:
         raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")
 
 
+def _entry_points(group: str) -> dict[str, EntryPoint]:
+    installed = any(True for _ in distributions(name="samefit"))
+    declared = {} if installed else _open_source_tree()[group]
+    points = {name: EntryPoint(name, value, group) for name, value in declared.items()}
+    return points | {point.name: point for point in entry_points(group=group)}
+
+
+@cache
+def _open_source_tree() -> dict[str, dict[str, str]]:
+    """Make the tree's other packages importable, and return the entry points that it declares."""
+    root = Path(__file__).resolve().parents[2]
+    project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8"))
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    sys.path += dict.fromkeys(str((root / package).parent) for package in packages)
+    return project["project"]["entry-points"]
+
+
 def _load(group: str, kind: str, name: str) -> Any:
-    points = entry_points(group=group)
-    require_known(kind, name, sorted(points.names))
+    points = _entry_points(group)
+    require_known(kind, name, sorted(points))
     try:
         return points[name].load()
     except Exception as error:

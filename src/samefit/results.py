@@ -12,6 +12,7 @@ from typing import Any, get_args
 from samefit.cell import Cell, Status
 from samefit.checks.judge import Verdict
 from samefit.errors import ExitStatus
+from samefit.evidence import Cost, Evidence
 
 FORMAT = 1
 
@@ -56,7 +57,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class CellResult:
-    """Only a cell that passed has a `timing`."""
+    """Only a cell that passed has a `timing` and its `evidence`."""
 
     cell: Cell
     status: Status
@@ -64,6 +65,12 @@ class CellResult:
     verdict: Verdict = field(default_factory=lambda: Verdict(()))
     timing: Timing | None = None
     diagnostics: dict[str, Any] | None = None
+    evidence: Evidence | None = None
+    cost: Cost | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.evidence.warnings if self.evidence else []
 
     def to_dict(self) -> dict[str, Any]:
         timing = self.timing
@@ -81,6 +88,9 @@ class CellResult:
             "threads": timing and timing.threads,
             "compile_cache": timing and timing.compile_cache,
             "peak_memory_bytes": timing and timing.peak_memory_bytes,
+            "evidence": self.evidence and asdict(self.evidence),
+            "warnings": self.warnings,
+            "cost": self.cost and asdict(self.cost),
             "diagnostics": self.diagnostics,
         }
 
@@ -92,6 +102,7 @@ class Run:
     started: str
     options: dict[str, Any]
     environment: dict[str, Any]
+    notes: list[str] = field(default_factory=list)
     studies: dict[str, dict[str, Any]] = field(default_factory=dict)
     cells: list[CellResult] = field(default_factory=list)
     complete: bool = False
@@ -101,6 +112,10 @@ class Run:
     def exit_status(self) -> ExitStatus:
         return exit_status_of({result.status for result in self.cells}, complete=self.complete)
 
+    @property
+    def is_ladder(self) -> bool:
+        return isinstance(self.options["rows"], list)
+
     def to_json(self) -> str:
         document = {
             "format": FORMAT,
@@ -108,6 +123,7 @@ class Run:
             "complete": self.complete,
             "options": self.options,
             "environment": self.environment,
+            "notes": self.notes,
             "studies": self.studies,
             "cells": [result.to_dict() for result in self.cells],
         }

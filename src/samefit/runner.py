@@ -1,7 +1,7 @@
 """The main job: plan the cells, measure each in turn, and store the run as it grows."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,7 +28,9 @@ def run(
     device: Names = None,
     dtype: Names = None,
     seed: Number | None = None,
-    rows: Number | None = None,
+    rows: Number | Iterable[Number] | None = None,
+    precision: str | None = None,
+    deterministic: bool = False,
     out: str | os.PathLike[str] | None = DEFAULT_OUT,
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
@@ -48,6 +50,8 @@ def run(
         dtype=dtype,
         seed=seed,
         rows=rows,
+        precision=precision,
+        deterministic=deterministic,
     )
     session = Session(selection, threads=threads, timeout=timeout)
     started = datetime.now(UTC)
@@ -61,15 +65,16 @@ def run(
                 "samefit": samefit.__version__,
                 "machine": describe_machine(),
                 "workers": [
-                    {"impl": name, "mode": worker_mode, **asdict(facts)}
-                    for (name, worker_mode), facts in session.workers.items()
+                    {"impl": name, **asdict(setup), **asdict(facts)}
+                    for (name, setup), facts in session.workers.items()
                 ],
             },
+            notes=session.notes(),
             path=path,
         )
         cells = session.cells()
         for number, cell in enumerate(cells, start=1):
-            progress(f"[{number}/{len(cells)}] {cell}")
+            progress(f"[{number}/{len(cells)}] {cell.name(with_rows=record.is_ladder)}")
             result = measure(session, cell)
             record.cells.append(result)
             if result.verdict.checks:

@@ -6,22 +6,26 @@ from typing import Self
 from threadpoolctl import threadpool_limits
 
 from samefit import plan, registry
-from samefit.cell import DEFAULT_TIMEOUT_SECONDS, Cell
+from samefit.cell import DEFAULT_TIMEOUT_SECONDS, DEVICES, Cell, Setup, kind_of
 from samefit.checks.judge import Judge
 from samefit.errors import CellError, NotApplicableError
+from samefit.gpu.cards import find_card, why_no_gpu
+from samefit.gpu.witness import Witness
 from samefit.machine import usable_cores
 from samefit.plan import Number, Selection
 from samefit.prepared import PreparedCell
+from samefit.workers.launch import Launch
 from samefit.workers.pool import WorkerFacts, WorkerPool
 
 _MAX_THREADS = 1024
 _MAX_TIMEOUT_SECONDS = 7 * 24 * 3600
+_MIN_WEIGHTS_FOR_THREADS = 10_000
 
 
 class Session:
     """Shared by `samefit run` and the benchmark suites. Leaving it ends every worker.
 
-    Once it is entered, `workers` holds those that started, by implementation and mode.
+    Once it is entered, `workers` holds those that started, by implementation and setup.
     """
 
     def __init__(
@@ -34,10 +38,12 @@ class Session:
         threads = usable_cores() if threads is None else threads
         self.threads = plan.whole_number("threads", threads, 1, _MAX_THREADS)
         self.timeout = plan.whole_number("timeout", timeout, 1, _MAX_TIMEOUT_SECONDS)
-        self.workers: dict[tuple[str, str], WorkerFacts] = {}
+        self._why_no_gpu = None if selection.devices else why_no_gpu()
+        self.workers: dict[tuple[str, Setup], WorkerFacts] = {}
         self._selection = selection
         self._pool = WorkerPool(threads=self.threads, timeout=self.timeout)
-        self._judges: dict[tuple[str, str], Judge] = {}
+        self._judges: dict[tuple[str, str, int], Judge] = {}
+        self._witnesses: dict[str, Witness] = {}
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
@@ -52,47 +58,73 @@ class Session:
         self._cleanup.close()
 
     def cells(self) -> list[Cell]:
-        found = {name: {"cpu"} for name in self._selection.implementations}
-        for (name, _), facts in self.workers.items():
-            found[name].update(facts.devices)
-        return list(self._selection.cells(found))
+        return list(self._selection.cells(["cpu"] if self._why_no_gpu else DEVICES))
+
+    def notes(self) -> list[str]:
+        """What a user might expect among the cells, and will not find."""
+        notes = [self._why_no_gpu] if self._why_no_gpu else []
+        if self._selection.precision not in {cell.precision for cell in self.cells()}:
+            notes.append("--precision tf32 changed nothing: it is for float32 sgd on a GPU")
+        if self._selection.deterministic and not any(cell.deterministic for cell in self.cells()):
+            notes.append("--deterministic changed nothing: these implementations have no switch")
+        return notes
 
     def judge(self, cell: Cell) -> Judge:
         """Only the latest judge is kept, as a problem can take gigabytes."""
-        key = cell.study, cell.method
+        key = cell.study, cell.method, cell.rows
         if key not in self._judges:
             self._judges.clear()
             study = self._selection.studies[cell.study]
-            self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
+            wide = study.hypothesis.size >= _MIN_WEIGHTS_FOR_THREADS
+            with threadpool_limits(self.threads) if wide else contextlib.nullcontext():
+                self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
         return self._judges[key]
 
     def prepare(self, cell: Cell) -> PreparedCell:
         """Raises NotApplicableError for a cell to skip, and CellError for one that cannot run."""
+        launch = self._launch(cell)
+        if kind_of(cell.device) not in self._pool.facts(launch).devices:
+            advice = registry.how_to_reach_gpu(
+                cell.impl, self._selection.implementations[cell.impl]
+            )
+            raise (CellError if self._selection.devices else NotApplicableError)(advice)
+        worker = self._pool.worker(launch)
+        return PreparedCell(cell, self.judge(cell), worker, self._pool.facts(launch))
+
+    def witness(self, device: str) -> Witness:
+        """Of a card. Raises CellError if that is missing."""
+        if device not in self._witnesses:
+            self._witnesses[device] = Witness(
+                find_card(device), lambda: [worker.pid for worker in self._pool.living_on(device)]
+            )
+        return self._witnesses[device]
+
+    def clear(self, device: str) -> None:
+        """End the workers on a device, and with them the memory that their frameworks keep."""
+        for worker in self._pool.living_on(device):
+            worker.close()
+
+    def _launch(self, cell: Cell) -> Launch:
         implementation = self._selection.implementations[cell.impl]
-        missing = registry.not_installed(implementation)
+        missing = registry.not_installed(cell.impl, implementation)
         if missing and self._selection.implementations_named:
             raise CellError(f"{cell.impl} is {missing}")
-        if reason := plan.why_not_applicable(cell, implementation):
+        if reason := self._selection.why_not_applicable(cell):
             raise NotApplicableError(reason)
         if missing:
             raise NotApplicableError(f"{cell.impl} is {missing}")
-        worker, facts = self._pool.get(implementation, cell.mode)
-        if cell.device not in facts.devices:
-            raise CellError(
-                f"{cell.impl} sees no {cell.device}, only {' and '.join(facts.devices)}; "
-                "`samefit doctor` says more"
-            )
-        return PreparedCell(cell, self.judge(cell), worker, facts)
+        if cell.setup.on_gpu:
+            self.witness(cell.device)  # It must see the card before any worker is on it.
+        return Launch.of(cell.impl, implementation, cell.setup, self.threads)
 
     def _start_workers(self) -> None:
-        wanted = {
-            (name, mode): (implementation, mode)
-            for name, implementation in self._selection.implementations.items()
-            for mode in self._selection.modes_of(implementation)
-            if set(self._selection.methods) & set(implementation.methods)
-            and not registry.not_installed(implementation)
-        }
-        self._pool.start_all(wanted.values())
-        for key, pair in wanted.items():
-            with contextlib.suppress(CellError):  # Each of its cells reports it.
-                _, self.workers[key] = self._pool.get(*pair)
+        """Each cell reports its own worker's trouble, so none is raised here."""
+        launches = {}
+        for cell in (each for chosen in self.cells() for each in (chosen, chosen.plain)):
+            if (cell.impl, cell.setup) not in launches:
+                with contextlib.suppress(CellError, NotApplicableError):
+                    launches[cell.impl, cell.setup] = self._launch(cell)
+        self._pool.start_all(launches.values())
+        for key, launch in launches.items():
+            with contextlib.suppress(CellError):
+                self.workers[key] = self._pool.facts(launch)

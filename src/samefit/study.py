@@ -36,7 +36,8 @@ class Published:
 class Study:
     """`draw(seed, sizes)` yields one independent data set of each size.
 
-    `terms`, `truth` and published estimates follow the order of `Hypothesis.identified`.
+    `terms`, `truth` and published estimates follow the order of `Hypothesis.identified`. A network
+    whose weights the data cannot determine has no terms.
     `rival` names a study that fits another model to the same rows; the report draws both.
     """
 
@@ -50,6 +51,10 @@ class Study:
     rows: int = 100_000
     published: tuple[Published, ...] = ()
     rival: str | None = None
+
+    @property
+    def is_identified(self) -> bool:
+        return bool(self.terms)
 
     def describe(self, *, seed: int, rows: int) -> dict[str, Any]:
         """The study as plain data. Published results hold only for the default rows."""

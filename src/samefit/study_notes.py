@@ -12,11 +12,14 @@ from samefit.results import Run
 
 
 def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> None:
-    """Describe a study in the run, once it has an answer."""
+    """Describe a study in the run, once it has an answer. Of a ladder, the top rung is kept."""
     study, problem = selection.studies[cell.study], judge.problem
-    if cell.study not in record.studies:
+    below = record.studies.get(cell.study, {})
+    if below.get("rows") != cell.rows:
+        data_hash = problem.data_hash
         record.studies[cell.study] = study.describe(seed=cell.seed, rows=cell.rows) | {
-            "data_hash": problem.data_hash,
+            "data_hash": data_hash,
+            "data_hashes": below.get("data_hashes", {}) | {str(cell.rows): data_hash},
             "rate_bins": diagnostics.observed_rates(problem, diagnostics.RATE_BINS),
             "curve_bins": diagnostics.observed_rates(problem, diagnostics.CURVE_BINS),
             "rival": study.rival and _describe_rival(study.rival, cell),

@@ -1,32 +1,36 @@
 """Equivalence: on rows that neither has seen, a fit predicts as the reference's does."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from samefit.checks.check import Check, within_limits
 from samefit.hypothesis import Array, Hypothesis
-from samefit.reference.network import accuracy, deviance, probabilities
+from samefit.reference.network import log_probabilities
 from samefit.study import Data
 
 NAME = "equivalence"
 
 # Below the sampling error of a fit on 100,000 rows, which moves probabilities by about 0.003.
 MARGIN = 0.001
+TF32_MARGIN = 0.005  # TF32's own rounding can use up the whole of the usual one.
 
 
-def check_equivalence(
-    hypothesis: Hypothesis, weights: Array, expected: Array, data: Data, margin: float
-) -> Check:
-    def ours_and_theirs(measure: Callable[..., Any], rows: object) -> list[Any]:
-        return [measure(hypothesis, each, rows) for each in (weights, expected)]
+class Predictions:
+    """Of some weights, on some rows."""
 
+    def __init__(self, hypothesis: Hypothesis, weights: Array, data: Data) -> None:
+        logs = log_probabilities(hypothesis, weights, data.x)
+        self.rows = len(data.y)
+        self.probabilities = np.exp(logs)
+        self.accuracy = np.mean(logs.argmax(axis=0) == data.y)
+        self.deviance = -2 * logs[data.y, np.arange(self.rows)].sum()
+
+
+def check_equivalence(ours: Predictions, expected: Predictions, margin: float) -> Check:
     gaps = {
-        "probability": float(np.abs(np.subtract(*ours_and_theirs(probabilities, data.x))).max()),
-        "accuracy": float(abs(np.subtract(*ours_and_theirs(accuracy, data)))),
-        "relative_deviance": float(abs(np.divide(*ours_and_theirs(deviance, data)) - 1)),
+        "probability": float(np.abs(ours.probabilities - expected.probabilities).max()),
+        "accuracy": float(abs(ours.accuracy - expected.accuracy)),
+        "relative_deviance": float(abs(ours.deviance / expected.deviance - 1)),
     }
     listed = ", ".join(f"{name.replace('_', ' ')} {gap:.2g}" for name, gap in gaps.items())
-    detail = f"gaps to the reference on {len(data.y):,} further rows: {listed} (limit {margin:.2g})"
+    detail = f"gaps to the reference on {ours.rows:,} further rows: {listed} (limit {margin:.2g})"
     return within_limits(NAME, detail, gaps, dict.fromkeys(gaps, margin))

@@ -8,6 +8,7 @@ import numpy as np
 
 from samefit.checks import equivalence, optimum, path, recovery
 from samefit.checks.check import Check
+from samefit.checks.equivalence import Predictions
 from samefit.errors import NotApplicableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
@@ -40,6 +41,9 @@ class Verdict:
     accuracy: float | None = None
     deviance: float | None = None
 
+    def measured(self, check_name: str) -> dict[str, float]:
+        return next(check.measured for check in self.checks if check.name == check_name)
+
     @property
     def failure(self) -> str | None:
         """What the first failed check found."""
@@ -48,11 +52,12 @@ class Verdict:
 
 
 class Judge:
-    """Judges every cell of one study and method."""
+    """Judges every cell of one study and method, on one set of rows."""
 
     def __init__(self, study: Study, method: str, *, seed: int, rows: int) -> None:
         self.problem, self._further = draw_problem(study, method, seed=seed, rows=rows)
         self._method = method
+        self._identified = study.is_identified
         self._hypothesis = study.hypothesis
         self._data = Data(self.problem.x, self.problem.y)
         self._truth = None if study.truth is None else np.array(study.truth)
@@ -62,7 +67,9 @@ class Judge:
             raise NoOptimumError(rows)
         else:
             self.expected = self.optimum[None]
-        self._covariance = covariance(self._hypothesis, self.expected[-1], self._data)
+        self._covariance = None
+        if self._identified:
+            self._covariance = covariance(self._hypothesis, self.expected[-1], self._data)
         self._std_error = np.empty(0)
         if self._covariance is not None:
             if method == "sgd":
@@ -72,44 +79,58 @@ class Judge:
     @cached_property
     def optimum(self) -> Array | None:
         """The reference's maximum-likelihood weights, if there are any."""
+        if not self._identified:
+            return None
         start = self.problem.start
         if self._truth is not None:
             start = weights_of(self._hypothesis, self._truth)
         return fisher_scoring(self._hypothesis, start, self._data)
 
-    def verdict(self, found: Array, refit: Callable[[Problem], Array]) -> Verdict:
+    def check(
+        self, found: Array, refit: Callable[[Problem], Array], *, tf32: bool = False
+    ) -> Verdict:
         """Judge an outcome's path. `refit` runs the same cell on another problem."""
         if not np.isfinite(found).all():
             name = path.NAME if self._method == "sgd" else optimum.NAME
             return Verdict((Check(name, "failed", "some weights are NaN or infinite"),))
-        weights, margin = found[-1].astype(np.float64), equivalence.MARGIN
+        weights = found[-1].astype(np.float64)
+        margin = equivalence.TF32_MARGIN if tf32 else equivalence.MARGIN
         # Wild weights may overflow. Every check fails on the NaN that follows.
         with np.errstate(all="ignore"):
-            estimate = estimate_of(self._hypothesis, weights)
-            deviance = network.deviance(self._hypothesis, weights, self._data)
-            accuracy = network.accuracy(self._hypothesis, weights, self._data)
             if self._method == "sgd":
-                first = path.check_path(self.problem, self.expected, found, refit)
-            elif self._is_rival_maximum(weights, deviance):
+                first = path.check_path(self.problem, self.expected, found, refit, tf32=tf32)
+            elif self._is_rival_maximum(weights):
                 raise NoOptimumError(len(self._data.y))
             else:
                 first = optimum.check_optimum(self._hypothesis, found[-1], self._data)
                 # On few rows, the optimum check itself leaves more slack than the usual margin.
                 slack = optimum.TOLERANCE[found.dtype.name] * float(self._std_error.max())
                 margin = max(margin, slack)
-            checks = (
-                first,
-                self._check_recovery(estimate),
-                equivalence.check_equivalence(
-                    self._hypothesis, weights, self.expected[-1], self._further, margin
-                ),
-            )
-        errors = tuple(self._std_error.tolist())
-        return Verdict(checks, tuple(estimate.tolist()), errors, accuracy, deviance)
+            predictions = Predictions(self._hypothesis, weights, self._further)
+            last = equivalence.check_equivalence(predictions, self._expected_predictions, margin)
+            return Verdict((first, self._check_recovery(weights), last))
 
-    def _is_rival_maximum(self, weights: Array, deviance: float) -> bool:
+    def with_figures(self, verdict: Verdict, found: Array) -> Verdict:
+        """These cost passes over all the rows, so they are kept apart from the checks."""
+        if not np.isfinite(found).all():
+            return verdict
+        weights = found[-1].astype(np.float64)
+        with np.errstate(all="ignore"):
+            return Verdict(
+                verdict.checks,
+                tuple(estimate_of(self._hypothesis, weights).tolist()) if self._identified else (),
+                tuple(self._std_error.tolist()),
+                network.accuracy(self._hypothesis, weights, self._data),
+                network.deviance(self._hypothesis, weights, self._data),
+            )
+
+    @cached_property
+    def _expected_predictions(self) -> Predictions:
+        return Predictions(self._hypothesis, self.expected[-1], self._further)
+
+    def _is_rival_maximum(self, weights: Array) -> bool:
         """On few rows, a network can have several maxima that the data cannot tell apart."""
-        if not (self._is_distant(weights) and self._fits_as_well(deviance)):
+        if not (self._is_distant(weights) and self._fits_as_well(weights)):
             return False
         if covariance(self._hypothesis, weights, self._data) is None:
             return False  # A dead unit, as in an answer of all zeros.
@@ -120,18 +141,23 @@ class Judge:
         ours, theirs = (estimate_of(self._hypothesis, w) for w in (self.expected[-1], weights))
         return bool((np.abs(theirs - ours) > 0.1 * self._std_error).any())
 
-    def _fits_as_well(self, deviance: float) -> bool:
+    def _fits_as_well(self, weights: Array) -> bool:
         """The likelihood-ratio test against the optimum, which without one rejects nothing."""
         if self.optimum is None:
             return True
-        best = network.deviance(self._hypothesis, self.optimum, self._data)
+        deviance, best = (
+            network.deviance(self._hypothesis, each, self._data) for each in (weights, self.optimum)
+        )
         return deviance - best <= recovery.region_limit(len(self._hypothesis.identified))
 
-    def _check_recovery(self, estimate: Array) -> Check:
+    def _check_recovery(self, weights: Array) -> Check:
+        if not self._identified:
+            return Check(recovery.NAME, "skipped", "the study's weights are not identified")
         if self._truth is None:
             return Check(recovery.NAME, "skipped", "the study has no true weights")
         if self._covariance is None:
             return Check(recovery.NAME, "skipped", "too few rows to determine the weights")
+        estimate = estimate_of(self._hypothesis, weights)
         check = recovery.check_recovery(estimate, self._truth, self._covariance)
         if check.status == "failed" and self._right_answers_miss(self._truth, self._covariance):
             return replace(check, status="skipped", detail=_EXCUSES[self._method])
@@ -143,6 +169,4 @@ class Judge:
         if recovery.check_recovery(expected, truth, spread).status == "passed":
             return False
         # The likelihood ratio keeps its level on far fewer rows than the normal approximation.
-        true_weights = weights_of(self._hypothesis, truth)
-        deviance = network.deviance(self._hypothesis, true_weights, self._data)
-        return self._fits_as_well(deviance)
+        return self._fits_as_well(weights_of(self._hypothesis, truth))

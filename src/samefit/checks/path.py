@@ -17,7 +17,9 @@ NAME = "same-path"
 
 # Honest float32 fits stay within 1e-5, while nearly every skipped batch leaves more than 2e-5.
 # float64 has 5e8 times less rounding, and room for the reference's own.
-TOLERANCE = {"float32": 2e-5, "float64": 1e-12}
+# TF32 keeps ten bits of each factor; at worst, truncating the rest moves a path by 2e-3.
+TOLERANCE = {"float32": 2e-5, "float64": 1e-12, "tf32": 5e-3}
+_TF32_ROUNDING = 2**-10
 
 _NUDGED_REPLAYS = 3
 _DRIFT_FACTOR = 10  # Rounding is random, so a cell may drift further than a few replays did.
@@ -25,17 +27,22 @@ _STRETCH_STEPS = 10
 
 
 def check_path(
-    problem: Problem, expected: Array, path: Array, refit: Callable[[Problem], Array]
+    problem: Problem,
+    expected: Array,
+    path: Array,
+    refit: Callable[[Problem], Array],
+    *,
+    tf32: bool = False,
 ) -> Check:
     """Compare `path` with the reference's replay. `refit` runs the same cell on another problem."""
-    tolerance = TOLERANCE[path.dtype.name]
+    tolerance = TOLERANCE["tf32" if tf32 else path.dtype.name]
     gaps = _gaps(problem.hypothesis, path, expected)
     check = _judge(gaps, tolerance, "epoch")
     if check.status == "passed":
         return check
 
     # A rare start passes so near a saddle that it amplifies honest rounding a hundredfold.
-    rounding = float(np.finfo(path.dtype).eps)
+    rounding = _TF32_ROUNDING if tf32 else float(np.finfo(path.dtype).eps)
     drift = np.zeros_like(gaps)
     for seed in range(_NUDGED_REPLAYS):
         nudged = replay(problem, rounding=rounding, seed=seed)

@@ -4,13 +4,15 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from samefit import __version__, registry
-from samefit.cell import DEFAULT_TIMEOUT_SECONDS
+from samefit import __version__, registry, settings
+from samefit.cell import DEFAULT_TIMEOUT_SECONDS, Setup
 from samefit.commands.terminal import plain_table, progress_line, show
 from samefit.contract import Implementation
 from samefit.errors import CellError, ExitStatus, UsageError
+from samefit.gpu.cards import why_no_gpu
 from samefit.machine import describe_machine, usable_cores
-from samefit.workers.pool import WorkerPool, cache_directory
+from samefit.workers.launch import Launch
+from samefit.workers.pool import WorkerPool
 
 
 @dataclass(frozen=True)
@@ -28,53 +30,70 @@ def main(*, as_json: bool) -> int:
             implementations[name] = registry.load_implementation(name)
         except UsageError as error:
             unloadable[name] = Diagnosis("broken", [str(error)])
-    machine = describe_machine()
-    has_gpu = bool(machine["gpus"])
-    pool = WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS)
-    with progress_line() as progress, pool:
+    machine, no_gpu = describe_machine(), why_no_gpu()
+    with progress_line() as progress:
         progress("importing each framework")
-        pool.start_all(
-            (each, each.modes[-1])
-            for each in implementations.values()
-            if not registry.not_installed(each)
-        )
-        found = {name: _diagnose(each, pool, has_gpu) for name, each in implementations.items()}
-    found |= unloadable
+        found = _diagnose_all(implementations, has_gpu=not no_gpu) | unloadable
 
     if as_json:
         document = {
             "samefit": __version__,
             "machine": machine,
-            "cache_directory": cache_directory(),
+            "gpu_not_found": no_gpu,
+            "cache_directory": str(settings.cache_directory()),
             "implementations": {name: asdict(diagnosis) for name, diagnosis in found.items()},
         }
         print(json.dumps(document))
     else:
-        _show(found, machine)
+        _show(found, machine, no_gpu)
+    if settings.gpu_is_required() and not any("gpu" in each.devices for each in found.values()):
+        cause = no_gpu or "no framework sees the GPU"
+        show(f"samefit: {settings.REQUIRE_GPU} is set, but: {cause}", stderr=True)
+        return ExitStatus.NO_VERDICT
     states = {diagnosis.state for diagnosis in found.values()}
     return (
         ExitStatus.OK if "working" in states and "broken" not in states else ExitStatus.NO_VERDICT
     )
 
 
-def _diagnose(implementation: Implementation, pool: WorkerPool, has_gpu: bool) -> Diagnosis:
-    if missing := registry.not_installed(implementation):
-        return Diagnosis("missing", [missing])
+def _diagnose_all(
+    implementations: dict[str, Implementation], *, has_gpu: bool
+) -> dict[str, Diagnosis]:
+    found, launches = {}, {}
+    with WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS) as pool:
+        for name, implementation in implementations.items():
+            device = "gpu" if has_gpu and "gpu" in implementation.devices else "cpu"
+            setup = Setup(implementation.modes[-1], device)
+            try:
+                if missing := registry.not_installed(name, implementation):
+                    found[name] = Diagnosis("missing", [missing])
+                else:
+                    launches[name] = Launch.of(name, implementation, setup, pool.threads)
+            except CellError as error:
+                found[name] = Diagnosis("broken", [str(error)])
+        pool.start_all(launches.values())
+        for name, launch in launches.items():
+            found[name] = _diagnose(name, implementations[name], pool, launch)
+    return dict(sorted(found.items()))
+
+
+def _diagnose(
+    name: str, implementation: Implementation, pool: WorkerPool, launch: Launch
+) -> Diagnosis:
     try:
-        _, facts = pool.get(implementation, implementation.modes[-1])
+        facts = pool.facts(launch)
     except CellError as error:
-        reinstall = registry.install_command(["--force-reinstall", *implementation.packages])
+        reinstall = registry.install_command(name, ["--force-reinstall", *implementation.packages])
         return Diagnosis("broken", [str(error), f"to reinstall it, run: {reinstall}"])
     advice = list(facts.missing_tools)
-    if has_gpu and implementation.gpu_requirement and "gpu" not in facts.devices:
-        install = registry.install_command(["--force-reinstall", implementation.gpu_requirement])
-        advice.append(
-            f"it sees no GPU; check CUDA_VISIBLE_DEVICES, or for a CUDA build run: {install}"
-        )
+    if launch.device not in facts.devices:
+        advice.append(registry.how_to_reach_gpu(name, implementation))
+    if settings.own_interpreter(name):
+        advice.append(f"runs in {launch.python}")
     return Diagnosis("working", advice, facts.versions, facts.devices)
 
 
-def _show(found: dict[str, Diagnosis], machine: dict[str, Any]) -> None:
+def _show(found: dict[str, Diagnosis], machine: dict[str, Any], no_gpu: str | None) -> None:
     gpus = ", ".join(machine["gpus"])
     table = plain_table("implementation", "state", "devices", "versions")
     for name, diagnosis in found.items():
@@ -85,8 +104,8 @@ def _show(found: dict[str, Diagnosis], machine: dict[str, Any]) -> None:
     show(
         f"samefit {__version__} on {machine['cpu']}: {machine['cores']} cores, "
         f"{machine['memory_bytes'] / 2**30:.0f} GiB",
-        f"GPU: {gpus}, driver {machine['gpu_driver']}" if gpus else "GPU: no NVIDIA card found",
-        f"Compiled code is kept in {cache_directory()}",
+        no_gpu or f"GPU: {gpus}, driver {machine['gpu_driver']}",
+        f"Compiled code is kept in {settings.cache_directory()}",
         "",
         table,
         "",

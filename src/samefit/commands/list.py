@@ -20,10 +20,17 @@ def main(*, as_json: bool) -> int:
                 for name, study in studies.items()
             },
             "implementations": {
-                name: {"installed": not registry.not_installed(implementation)}
+                name: {"installed": not registry.not_installed(name, implementation)}
                 | {
                     key: getattr(implementation, key)
-                    for key in ("summary", "methods", "modes", "devices", "dtypes")
+                    for key in (
+                        "summary",
+                        "methods",
+                        "modes",
+                        "devices",
+                        "dtypes",
+                        "runs_by_default",
+                    )
                 }
                 for name, implementation in implementations.items()
             },
@@ -34,10 +41,13 @@ def main(*, as_json: bool) -> int:
     study_table = plain_table("study", "default", "hypothesis")
     for name, study in studies.items():
         study_table.add_row(name, "yes" if name in DEFAULT_STUDIES else "", study.summary)
-    implementation_table = plain_table("implementation", "installed", "methods", "built from")
+    implementation_table = plain_table(
+        "implementation", "default", "installed", "methods", "built from"
+    )
     for name, implementation in implementations.items():
-        installed = "no" if registry.not_installed(implementation) else "yes"
+        installed = "no" if registry.not_installed(name, implementation) else "yes"
+        default = "yes" if implementation.runs_by_default else ""
         methods = ", ".join(implementation.methods)
-        implementation_table.add_row(name, installed, methods, implementation.summary)
+        implementation_table.add_row(name, default, installed, methods, implementation.summary)
     show(study_table, "", implementation_table)
     return ExitStatus.OK

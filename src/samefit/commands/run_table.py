@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich.console import RenderableType
 from rich.table import Column, Table
@@ -9,6 +10,7 @@ from rich.text import Text
 
 from samefit.commands.terminal import plain_table
 from samefit.errors import ExitStatus
+from samefit.ladder import crossovers
 from samefit.results import CONCLUSIONS, CellResult, Run, tally
 from samefit.units import format_seconds
 
@@ -18,6 +20,7 @@ _COLOURS: dict[str, str] = {
     "failed": "bold red",
     "error": "bold yellow",
     "skipped": "dim",
+    "warning": "bold yellow",
 }
 _TONES = {
     ExitStatus.OK: "passed",
@@ -28,18 +31,19 @@ _TONES = {
 
 def describe_run(run: Run) -> Iterator[RenderableType]:
     tried = [result for result in run.cells if result.status != "skipped"]
-    for name, study in run.studies.items():
-        results = [result for result in tried if result.cell.study == name]
-        heading = f"{study['rows']:,} rows, seed {study['seed']}"
-        terms = study["terms"]
-        if len(terms) > _MAX_WEIGHTS:
-            heading += f"; the first {_WEIGHTS_OF_MANY} of {len(terms)} weights"
-            terms = terms[:_WEIGHTS_OF_MANY]
-        yield ""
-        yield Text.assemble((name, "bold"), f"  {heading}")
-        yield _study_table(terms, study["truth"], results)
+    for (name, rows), group in groupby(tried, lambda it: (it.cell.study, it.cell.rows)):
+        if study := run.studies.get(name):
+            heading = f"{rows:,} rows, seed {study['seed']}"
+            terms = study["terms"]
+            if len(terms) > _MAX_WEIGHTS:
+                heading += f"; the first {_WEIGHTS_OF_MANY} of {len(terms)} weights"
+                terms = terms[:_WEIGHTS_OF_MANY]
+            yield ""
+            yield Text.assemble((name, "bold"), f"  {heading}")
+            yield _study_table(terms, study["truth"], list(group))
     yield ""
-    yield from _reasons(run.cells)
+    yield from _findings(run)
+    yield from _reasons(run)
     yield _conclusion(run)
     if run.path:
         yield f"Stored in {run.path}"
@@ -63,7 +67,8 @@ def _study_table(
         return shown[: len(terms)] or [""] * len(terms)
 
     def group_of(result: CellResult) -> str:
-        return f"{result.cell.method} {result.cell.dtype} {result.cell.device}"
+        cell = result.cell
+        return f"{cell.method} {cell.dtype} {cell.device}" + " tf32" * (cell.precision == "tf32")
 
     if truth:
         table.add_row("truth", *weights(truth), style="italic")
@@ -81,20 +86,31 @@ def _study_table(
     return table
 
 
-def _reasons(results: list[CellResult]) -> Iterator[Text]:
+def _findings(run: Run) -> Iterator[str]:
+    gpus = {r.cell.device: r.evidence.gpu for r in run.cells if r.evidence and r.evidence.gpu}
+    for device, gpu in gpus.items():
+        yield f"{device} is {gpu.model}, with driver {gpu.driver} for CUDA {gpu.driver_cuda}"
+    for result in run.cells:
+        if result.cost:
+            yield f"{result.cell.name(with_rows=run.is_ladder)}: {result.cost}"
+    for crossover in crossovers({r.cell: r.timing.steady for r in run.cells if r.timing}):
+        yield f"{crossover.cell}: {crossover.description}"
+    yield from run.notes
+
+
+def _reasons(run: Run) -> Iterator[Text]:
     """Each distinct reason once, after the words that its cells share."""
-    cells_by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for result in results:
-        if result.reason:
-            cells_by_reason[result.status, result.reason].append(str(result.cell))
-        for check in result.verdict.checks:
-            if check.status == "skipped":
-                cells_by_reason["note", f"no {check.name} check: {check.detail}"].append(
-                    str(result.cell)
-                )
+    cells_by_reason: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
+    for result in run.cells:
+        reasons = [(str(result.status), result.reason)] if result.reason else []
+        reasons += [("warning", warning) for warning in result.warnings]
+        skipped = (check for check in result.verdict.checks if check.status == "skipped")
+        reasons += [("note", f"no {check.name} check: {check.detail}") for check in skipped]
+        rung = [f"on {result.cell.rows:,} rows"] * run.is_ladder
+        for key in reasons:
+            cells_by_reason[key].append([*str(result.cell).split(), *rung])
     for (kind, reason), cells in cells_by_reason.items():
-        columns = zip(*(cell.split() for cell in cells), strict=False)
-        words = [column[0] for column in columns if len(set(column)) == 1]
+        words = [word for word in cells[0] if all(word in cell for cell in cells)]
         if len(cells) > 1:
             words.append(f"({len(cells)} cells)")
         yield Text.assemble((kind, _COLOURS.get(kind, "")), f" {' '.join(words)}: {reason}")

@@ -13,6 +13,7 @@ from samefit.history.records import StoredRun
 _NUMERIC_COLUMNS = [
     "accuracy", "deviance", "import_seconds", "load_seconds", "first_fit_seconds", "fit_seconds",
     "fit_min_seconds", "fit_max_seconds", "threads", "peak_memory_bytes",
+    "peak_device_memory_bytes", "transfer_seconds",
 ]  # fmt: skip
 # Spreadsheets run a cell that begins with one of these, even after white space.
 _FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r\n])"
@@ -43,6 +44,8 @@ def to_frame(runs: list[StoredRun]) -> pd.DataFrame:
         for result in run.cells:
             times, worker = result.seconds, run.worker_of(result)
             versions = worker.versions.items() if worker else ()
+            evidence = result.evidence
+            gpu = evidence.gpu if evidence else None
             rows.append(
                 {
                     **about_run,
@@ -61,6 +64,11 @@ def to_frame(runs: list[StoredRun]) -> pd.DataFrame:
                     "compile_cache": result.compile_cache,
                     "threads": result.threads,
                     "peak_memory_bytes": result.peak_memory_bytes,
+                    "bit_identical": evidence and evidence.bit_identical,
+                    "gpu": gpu and gpu.model,
+                    "peak_device_memory_bytes": gpu and gpu.peak_memory_bytes,
+                    "transfer_seconds": gpu and gpu.transfer_seconds,
+                    "warnings": "; ".join(result.warnings),
                     "versions": ", ".join(f"{name} {number}" for name, number in versions),
                     "samefit": run.environment.samefit,
                 }

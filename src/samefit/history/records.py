@@ -6,8 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from samefit.cell import Cell, Status
+from samefit.cell import Cell, Setup, Status
 from samefit.errors import ExitStatus
+from samefit.evidence import Cost, Evidence
 from samefit.hypothesis import Hypothesis
 from samefit.results import exit_status_of
 from samefit.study import Published, Recipe
@@ -40,6 +41,13 @@ class StoredWorker(Struct):
     versions: dict[str, str | None]
     devices: list[str]
     switches: dict[str, str]
+    device: str | None = None  # None: it served every device.
+    precision: str = "full"
+    deterministic: bool = False
+
+    def serves(self, cell: Cell) -> bool:
+        setup = Setup(self.mode, self.device or cell.device, self.precision, self.deterministic)
+        return (self.impl, setup) == (cell.impl, cell.setup)
 
 
 class Environment(Struct):
@@ -69,6 +77,7 @@ class StoredStudy(Struct):
     truth: list[float] | None
     published: list[Published]
     data_hash: str
+    data_hashes: dict[str, str] = field(default_factory=dict)
     rate_bins: Bins | None = None
     curve_bins: Bins | None = None
     optimum_loss: float | None = None
@@ -78,6 +87,9 @@ class StoredStudy(Struct):
         known = [result.estimate for result in self.published]
         if any(len(values) != len(self.terms) for values in (*known, self.truth or self.terms)):
             raise ValueError("a study's weights do not match its terms")
+
+    def data_hash_at(self, rows: int) -> str | None:
+        return self.data_hash if rows == self.rows else self.data_hashes.get(str(rows))
 
 
 class Times(Struct):
@@ -120,10 +132,16 @@ class StoredCell(Struct):
     compile_cache: str | None = None
     peak_memory_bytes: int | None = None
     diagnostics: Diagnostics | None = None
+    precision: str = "full"
+    deterministic: bool = False
+    evidence: Evidence | None = None
+    cost: Cost | None = None
 
     def __post_init__(self) -> None:
         if (self.status == "passed") != bool(self.seconds.fit):
             raise ValueError("a cell must have times if it passed, and only then")
+        if self.rows < 1 or (self.cost and not self.cost.plain_seconds > 0):
+            raise ValueError("a cell's rows and times must be positive")
 
     @property
     def cell(self) -> Cell:
@@ -136,7 +154,18 @@ class StoredCell(Struct):
             self.dtype,
             self.rows,
             self.seed,
+            self.precision,
+            self.deterministic,
         )
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.evidence.warnings if self.evidence else []
+
+    @property
+    def is_disturbed(self) -> bool:
+        """Whether it was timed on a card that was throttled or shared."""
+        return bool(self.evidence and self.evidence.gpu and self.evidence.gpu.disturbances)
 
     @property
     def steady(self) -> float:
@@ -162,10 +191,11 @@ class StoredRun(Struct):
 
     started: Annotated[datetime, Meta(tz=True)]
     complete: bool
-    options: dict[str, list[str] | int | None]
+    options: dict[str, list[str | int] | str | int | bool | None]
     environment: Environment
     studies: dict[str, StoredStudy]
     cells: list[StoredCell]
+    notes: list[str] = field(default_factory=list)
     name: str = ""
 
     def __post_init__(self) -> None:
@@ -179,5 +209,5 @@ class StoredRun(Struct):
         return exit_status_of({cell.status for cell in self.cells}, complete=self.complete)
 
     def worker_of(self, cell: StoredCell) -> StoredWorker | None:
-        workers = self.environment.workers
-        return next((w for w in workers if (w.impl, w.mode) == (cell.impl, cell.mode)), None)
+        key = cell.cell
+        return next((worker for worker in self.environment.workers if worker.serves(key)), None)

@@ -58,5 +58,6 @@ def _surroundings(point: Point) -> dict[str, object]:
         "host": environment.machine.name,
         "threads": point.result.threads,
         **(worker.switches if worker else {}),
-        **({"data": study.data_hash[:12], "recipe": study.recipe} if study else {}),
+        "data": study and (study.data_hash_at(point.result.rows) or "")[:12],
+        "recipe": study and study.recipe,
     }

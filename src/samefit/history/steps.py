@@ -80,7 +80,7 @@ def level_shifts(
 
 
 def _in_time(series: Series) -> Iterator[Step]:
-    timed = [point for point in series.points if point.result.status == "passed"]
+    timed = [p for p in series.points if p.result.status == "passed" and not p.result.is_disturbed]
     if len(timed) < 2:
         return
 
@@ -109,6 +109,7 @@ def _in_answer(series: Series) -> Iterator[Step]:
             )
         elif (
             old.estimate != new.estimate
+            and new.precision == "full"  # TF32's rounding alone moves an answer further.
             and (gap := new.gap_to(old))
             and gap > TOLERANCE.get(new.dtype, 0)
         ):

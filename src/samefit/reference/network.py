@@ -14,14 +14,18 @@ from samefit.study import Data
 _BLOCK_ROWS = 4096  # Keeps the work in cache, and memory flat in the number of rows.
 
 
+def log_probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
+    """Of each class, shaped (classes, rows)."""
+    return _log_softmax(_logits(hypothesis, weights, x))
+
+
 def probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    """The probability of each class, shaped (classes, rows)."""
-    return np.exp(_log_probabilities(hypothesis, weights, x))
+    return np.exp(log_probabilities(hypothesis, weights, x))
 
 
 def deviance(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
     return -2 * sum(
-        float(_log_probabilities(hypothesis, weights, x)[y, np.arange(len(y))].sum())
+        float(log_probabilities(hypothesis, weights, x)[y, np.arange(len(y))].sum())
         for x, y in _blocks(data)
     )
 
@@ -115,10 +119,6 @@ def _logits(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
     if hypothesis.likelihood == "bernoulli":
         return np.vstack([np.zeros_like(logits), logits])
     return logits
-
-
-def _log_probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    return _log_softmax(_logits(hypothesis, weights, x))
 
 
 def _log_softmax(logits: Array) -> Array:

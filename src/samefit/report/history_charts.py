@@ -5,7 +5,7 @@ from collections import defaultdict
 from samefit.history.series import Series
 from samefit.history.steps import Step
 from samefit.report import vega
-from samefit.report.summary import Summary, varied_fields
+from samefit.report.summary import Summary, describe_variant, varied_fields
 from samefit.report.vega import Chart, category, chart, layer
 
 # These keep the page small, however long the history.
@@ -41,7 +41,7 @@ def _chart(title: str, members: list[Series], steps: list[Step], length: int) ->
         rows.append(
             {
                 "impl": series.cell.impl,
-                "variant": " ".join(getattr(series.cell, name) for name in varied),
+                "variant": describe_variant(series.cell, varied) or "default",
                 "run": [point.number for point in points],
                 # A wrong answer has no time, and leaves a gap.
                 "ms": [
@@ -60,7 +60,7 @@ def _chart(title: str, members: list[Series], steps: list[Step], length: int) ->
         "x": x,
         "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
         "color": vega.implementation_colours(series.cell.impl for series in members),
-        **({"strokeDash": category("variant")} if varied else {}),
+        **({"strokeDash": category("variant")} if len({r["variant"] for r in rows}) > 1 else {}),
     }
     dots = max(len(row["run"]) for row in rows) <= _MAX_RUNS_WITH_DOTS
     first = min(series.points[-length:][0].number for series in members)

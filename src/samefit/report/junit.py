@@ -23,13 +23,15 @@ def render_junit(run: Run) -> str:
                 suite,
                 "testcase",
                 classname=f"samefit.{study}",
-                name=f"{cell.impl} {cell.method} {cell.mode} {cell.device} {cell.dtype}",
+                name=cell.name(with_rows=run.is_ladder).removeprefix(f"{study} "),
                 time=f"{result.timing.steady if result.timing else 0:.6f}",
             )
             if result.status != "passed":
                 ElementTree.SubElement(
                     case, _ELEMENTS[result.status], message=result.reason or ""
                 ).text = result.reason
+            if result.warnings:
+                ElementTree.SubElement(case, "system-err").text = "\n".join(result.warnings)
     ElementTree.indent(root)
     return _NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode", xml_declaration=True))
 

@@ -19,17 +19,22 @@ def render_markdown(summary: Summary) -> str:
     for study in summary.studies:
         by_variant: dict[str, dict[str, str]] = defaultdict(dict)
         for cell in summary.cells(study):
-            by_variant[summary.variant(cell)][cell.impl] = _outcome(summary, cell)
+            by_variant[summary.variant(cell) + summary.rung(cell)][cell.impl] = _outcome(
+                summary, cell
+            )
         for variant, outcomes in by_variant.items():
             shown = (outcomes.get(impl, "") for impl in summary.implementations)
             table.append(_row([_text(study), _text(variant), *shown]))
     problems = [
-        f"{cell.cell}, {cell.status}: {cell.reason}"
+        f"{cell.cell}{summary.rung(cell)}, {cell.status}: {cell.reason}"
         for status in ("failed", "error")
         for cell in run.cells
         if cell.status == status
     ]
     skips = dict.fromkeys(f"Skipped: {c.reason}" for c in run.cells if c.status == "skipped")
+    warnings = dict.fromkeys(f"Warning: {text}" for cell in run.cells for text in cell.warnings)
+    costs = [f"{cell.cell}{summary.rung(cell)}: {cell.cost}" for cell in run.cells if cell.cost]
+    crossovers = [f"{crossover.cell}: {crossover.description}" for crossover in summary.crossovers]
     steps = [
         f"{step.series.cell}: {step.description}. Changed: {step.cause}"
         for step in summary.recent_steps
@@ -39,8 +44,10 @@ def render_markdown(summary: Summary) -> str:
         f"{summary.tally}, on {_text(run.environment.machine.hardware)}. "
         "Times are medians of steady fits, with a clear winner in bold.",
         "\n".join(table),
-        _bullets([*problems, *skips]),
-        *(["**Changes in the history**", _bullets(steps)] if steps else []),
+        _bullets([*problems, *warnings, *run.notes, *skips]),
+        *_section("The cost of the chosen arithmetic", costs),
+        *_section("CPU and GPU", crossovers),
+        *_section("Changes in the history", steps),
         "Repeat it with:",
         "\n".join(f"    {line}" for line in summary.command.splitlines()),
     ]
@@ -50,8 +57,12 @@ def render_markdown(summary: Summary) -> str:
 def _outcome(summary: Summary, cell: StoredCell) -> str:
     if cell.status != "passed":
         return {"failed": "❌ wrong", "error": "⚠️ error", "skipped": "skipped"}[cell.status]
-    time = format_seconds(cell.steady)
+    time = format_seconds(cell.steady) + " (disturbed)" * cell.is_disturbed
     return f"**{time}**" if summary.is_fastest(cell) else time
+
+
+def _section(title: str, items: list[str]) -> list[str]:
+    return [f"**{title}**", _bullets(items)] if items else []
 
 
 def _row(cells: Iterable[str]) -> str:

@@ -4,11 +4,11 @@ from functools import partial
 
 import jinja2
 
-from samefit.report import history_charts, speed_charts, vega
+from samefit.report import history_charts, ladder_charts, speed_charts, vega
 from samefit.report.recovery_charts import recovery_charts
 from samefit.report.study_charts import representatives, study_charts
 from samefit.report.summary import Summary
-from samefit.units import format_seconds
+from samefit.units import format_bytes, format_seconds
 
 
 def render_page(summary: Summary) -> str:
@@ -21,10 +21,12 @@ def render_page(summary: Summary) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters["seconds"] = format_seconds
+    environment.filters["bytes"] = format_bytes
     environment.filters["thousands"] = "{:,}".format
     helpers = (
         speed_charts.steady_chart,
         speed_charts.first_fit_chart,
+        ladder_charts.ladder_charts,
         recovery_charts,
         study_charts,
         representatives,

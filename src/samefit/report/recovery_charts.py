@@ -13,7 +13,7 @@ _WEIGHTS_PER_CHART = 9
 
 def recovery_charts(summary: Summary, name: str) -> list[Chart]:
     study = summary.run.studies[name]
-    if not any(cell.weights for cell in summary.cells(name)):
+    if not any(cell.weights for cell in summary.top_rung(name)):
         return []
     count = len(study.terms)
     if count <= _MAX_SEPARATE_WEIGHTS:
@@ -58,7 +58,7 @@ def _many_weights(summary: Summary, name: str, indices: range) -> Chart:
 
 def _rows(summary: Summary, name: str, index: int, *, origin: float) -> list[dict[str, Any]]:
     rows = []
-    for cell in summary.cells(name):
+    for cell in summary.top_rung(name):
         if cell.weights:
             value = vega.drawable(cell.weights[index])
             margin = _NORMAL_95 * cell.std_error[index] if cell.std_error else 0

@@ -18,7 +18,7 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
             "median": cell.steady * 1000,
             "low": min(cell.seconds.fit) * 1000,
             "high": max(cell.seconds.fit) * 1000,
-            "time": format_seconds(cell.steady),
+            "time": format_seconds(cell.steady) + " (disturbed)" * cell.is_disturbed,
             "samples": len(cell.seconds.fit),
         }
         for cell in _timed(summary, study)
@@ -26,7 +26,12 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
     if not rows:
         return None
     # One axis for all studies, with room on the right for the labels.
-    every = [seconds * 1000 for cell in summary.run.cells for seconds in cell.seconds.fit]
+    every = [
+        seconds * 1000
+        for name in summary.studies
+        for cell in _timed(summary, name)
+        for seconds in cell.seconds.fit
+    ]
     low, high = min(every), max(every)
     domain = [low / 1.5, high * 2 * (high / low) ** 0.3]
 
@@ -69,4 +74,4 @@ def first_fit_chart(summary: Summary, study: str) -> Chart | None:
 
 def _timed(summary: Summary, study: str) -> list[StoredCell]:
     """In the run's order, which puts stock beside tuned and CPU beside GPU."""
-    return [cell for cell in summary.cells(study) if cell.status == "passed"]
+    return [cell for cell in summary.top_rung(study) if cell.status == "passed"]

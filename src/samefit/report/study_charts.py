@@ -25,7 +25,7 @@ def study_charts(summary: Summary, name: str) -> Iterator[Chart]:
 
 def representatives(summary: Summary, name: str) -> list[StoredCell]:
     """One verified fit of each method, which the rest are proven to match, and each wrong one."""
-    drawn = [cell for cell in summary.cells(name) if cell.diagnostics]
+    drawn = [cell for cell in summary.top_rung(name) if cell.diagnostics]
     verified = {cell.method: cell for cell in reversed(drawn) if cell.status == "passed"}
     return [*verified.values(), *(cell for cell in drawn if cell.status == "failed")]
 
@@ -126,7 +126,7 @@ def _losses(summary: Summary, name: str) -> Chart | None:
             "epoch": epoch,
             "loss": max(vega.drawable(loss) - (optimum or 0), _SMALLEST_EXCESS_LOSS),
         }
-        for cell in summary.cells(name)
+        for cell in summary.top_rung(name)
         if cell.diagnostics
         for epoch, loss in enumerate(cell.diagnostics.loss_by_epoch)
         if loss is not None

@@ -1,7 +1,6 @@
 """What both the page and the Markdown summary say about a run."""
 
 import shlex
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +9,7 @@ from samefit.history.archive import Archive
 from samefit.history.records import StoredCell, StoredRun
 from samefit.history.series import Series, split_into_series
 from samefit.history.steps import Step, find_steps
+from samefit.ladder import Crossover, crossovers
 from samefit.results import CONCLUSIONS, tally
 
 
@@ -40,27 +40,46 @@ class Summary:
     def implementations(self) -> list[str]:
         return list(dict.fromkeys(cell.impl for cell in self.run.cells))
 
-    def cells(
-        self, study: str, *, impl: str | None = None, method: str | None = None
-    ) -> list[StoredCell]:
+    def cells(self, study: str, *, impl: str | None = None) -> list[StoredCell]:
         return [
-            cell
-            for cell in self.run.cells
-            if cell.study == study and impl in (None, cell.impl) and method in (None, cell.method)
+            cell for cell in self.run.cells if cell.study == study and impl in (None, cell.impl)
         ]
 
+    def top_rung(self, study: str) -> list[StoredCell]:
+        """The cells on the rows that the run describes: of a ladder, the most that were fitted."""
+        described = self.run.studies.get(study)
+        return [cell for cell in self.cells(study) if described and cell.rows == described.rows]
+
     def is_fastest(self, cell: StoredCell) -> bool:
-        """Whether its median beats every sample of the other fits of its study and method."""
-        rivals = [c for c in self.cells(cell.study, method=cell.method) if c is not cell]
+        """Whether its median beats every sample of the other fits of its method to its rows."""
+        rivals = [
+            rival
+            for rival in self.cells(cell.study)
+            if rival is not cell and (rival.method, rival.rows) == (cell.method, cell.rows)
+        ]
         samples = [seconds for rival in rivals for seconds in rival.seconds.fit]
-        return bool(samples) and cell.steady < min(samples)
+        undisturbed = not any(rival.is_disturbed for rival in rivals)
+        return bool(samples) and undisturbed and cell.steady < min(samples)
 
     def variant(self, cell: StoredCell) -> str:
-        """The method, and whichever of mode, dtype and device this run has several of."""
-        return " ".join([cell.method, *(getattr(cell, name) for name in self._varied)])
+        """The method, whichever of mode, dtype and device this run has several of, and choices."""
+        return " ".join(filter(None, [cell.method, describe_variant(cell.cell, self._varied)]))
 
     def label(self, cell: StoredCell) -> str:
         return f"{cell.impl} {self.variant(cell)}"
+
+    def rung(self, cell: StoredCell) -> str:
+        """Its rows, to follow a label, if the run has several."""
+        return f", {cell.rows:,} rows" if self.is_ladder else ""
+
+    @cached_property
+    def is_ladder(self) -> bool:
+        return len({(cell.study, cell.rows) for cell in self.run.cells}) > len(self.studies)
+
+    @cached_property
+    def crossovers(self) -> list[Crossover]:
+        timed = (cell for cell in self.run.cells if cell.status == "passed")
+        return list(crossovers({cell.cell: cell.steady for cell in timed}))
 
     @cached_property
     def _varied(self) -> list[str]:
@@ -91,11 +110,15 @@ class Summary:
     def command(self) -> str:
         """The command line that repeats the run."""
         options = dict(self.run.options)
+        options["impl"] = options.get("impl") or list(self._implementations_that_ran)
         words = ["samefit", "run", *_words(options.pop("studies", None))]
-        options["impl"] = options.get("impl") or self._implementations_that_ran
         for name, value in sorted(options.items()):
-            if value := _words(value):
-                words += [f"--{name}", ",".join(value)]
+            if isinstance(value, bool):
+                words += [f"--{name}"] * value
+            elif name == "rows":  # Joined by commas, they could read as one number.
+                words += [word for rows in _words(value) for word in ("--rows", rows)]
+            elif listed := _words(value):
+                words += [f"--{name}", ",".join(listed)]
         return shlex.join(words)
 
     @property
@@ -113,5 +136,11 @@ def varied_fields(cells: list[Cell]) -> list[str]:
     ]
 
 
-def _words(value: Iterable[str] | int | None) -> list[str]:
-    return [] if value is None else [str(value)] if isinstance(value, int) else list(value)
+def describe_variant(cell: Cell, varied: list[str]) -> str:
+    return " ".join(filter(None, [*(getattr(cell, name) for name in varied), cell.choices]))
+
+
+def _words(value: object) -> list[str]:
+    return (
+        list(map(str, value)) if isinstance(value, list) else [] if value is None else [str(value)]
+    )

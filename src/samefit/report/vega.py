@@ -9,11 +9,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import cycle
-from pathlib import Path
 from typing import Any
 
+from samefit.settings import cache_directory
 from samefit.store import write_atomically
-from samefit.workers.pool import cache_directory
 
 Spec = dict[str, Any]
 
@@ -21,7 +20,7 @@ Spec = dict[str, Any]
 PALETTE = ("#3b8fd4", "#e69f00", "#00a077", "#cc79a7", "#8f7ee6", "#9c755f", "#56b4e9", "#a6a62e")
 GREY, RED = "#8a919c", "#e5484d"
 RED_IF_WRONG = {"test": "datum.wrong", "value": RED}
-_BUILT_IN = ("jax", "keras", "statsmodels", "torch")
+_BUILT_IN = ("jax", "keras", "statsmodels", "torch", "keras-jax", "keras-torch")
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def tooltip(*fields: str) -> list[Spec]:
 
 def script() -> str:
     """Vega, Vega-Lite and vega-embed in one. Bundling takes over a second, so it is kept."""
-    kept = Path(cache_directory(), f"vega-embed-{version('vl-convert-python')}.js")
+    kept = cache_directory() / f"vega-embed-{version('vl-convert-python')}.js"
     with contextlib.suppress(OSError):
         return kept.read_text(encoding="utf-8")
     import vl_convert

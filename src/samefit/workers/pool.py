@@ -1,22 +1,17 @@
-"""One worker for each implementation and set of start-up switches, replaced if it dies."""
+"""One worker for each launch, replaced if it dies."""
 
 import contextlib
-import os
+import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
-import platformdirs
-
-from samefit.contract import Implementation
+from samefit import settings
+from samefit.cell import kind_of
 from samefit.errors import CellError
+from samefit.workers.launch import Launch
 from samefit.workers.worker import Worker
-
-# NPROC is what XLA reads.
-_THREAD_SWITCHES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC")
-
-_Key = tuple[str, frozenset[tuple[str, str]]]
 
 
 @dataclass(frozen=True)
@@ -30,16 +25,12 @@ class WorkerFacts:
     switches: dict[str, str]
 
 
-def cache_directory() -> str:
-    return os.environ.get("SAMEFIT_CACHE_DIR") or platformdirs.user_cache_dir("samefit")
-
-
 class WorkerPool:
     def __init__(self, *, threads: int, timeout: float) -> None:
         self.threads = threads
         self._timeout = timeout
-        self._workers: dict[_Key, Worker] = {}
-        self._starts: dict[_Key, WorkerFacts | CellError] = {}
+        self._workers: dict[Launch, Worker] = {}
+        self._starts: dict[Launch, WorkerFacts | CellError] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -48,53 +39,67 @@ class WorkerPool:
         for worker in self._workers.values():
             worker.close()
 
-    def get(self, implementation: Implementation, mode: str) -> tuple[Worker, WorkerFacts]:
-        """A live worker. One that could not start raises CellError, and is not tried again."""
-        key = self._key(implementation, mode)
-        if isinstance(self._starts.get(key), WorkerFacts) and not self._workers[key].alive:
-            self._workers[key].close()
-            del self._starts[key]
-        if key not in self._starts:
-            self._starts[key] = self._start(key, implementation)
-        facts = self._starts[key]
+    def facts(self, launch: Launch) -> WorkerFacts:
+        """A worker that could not start raises CellError, and is not tried again."""
+        if launch not in self._starts:
+            self._starts[launch] = self._start(launch)
+        facts = self._starts[launch]
         if isinstance(facts, CellError):
             raise facts
-        return self._workers[key], facts
+        return facts
 
-    def start_all(self, wanted: Iterable[tuple[Implementation, str]]) -> None:
+    def worker(self, launch: Launch) -> Worker:
+        """A live one."""
+        self.facts(launch)
+        if not self._workers[launch].alive:
+            self._workers[launch].close()
+            del self._starts[launch]
+            self.facts(launch)
+        return self._workers[launch]
+
+    def living_on(self, device: str) -> list[Worker]:
+        workers = list(self._workers.items())
+        return [worker for launch, worker in workers if launch.device == device and worker.alive]
+
+    def start_all(self, launches: Iterable[Launch]) -> None:
         """Overlap imports, but only one to a thread, so that their times still mean something."""
 
-        def start(pair: tuple[Implementation, str]) -> None:
+        def start(launch: Launch) -> None:
             with contextlib.suppress(CellError):  # Each cell reports it.
-                self.get(*pair)
+                self.facts(launch)
 
-        distinct = {self._key(*pair): pair for pair in wanted}
         with ThreadPoolExecutor(self.threads) as starters:
             try:
-                list(starters.map(start, distinct.values()))
+                list(starters.map(start, dict.fromkeys(launches)))
             except BaseException:
                 starters.shutdown(wait=False, cancel_futures=True)
                 for worker in list(self._workers.values()):
                     worker.kill()
                 raise
 
-    def _key(self, implementation: Implementation, mode: str) -> _Key:
-        switches = dict.fromkeys(_THREAD_SWITCHES, str(self.threads))
-        switches.update(implementation.switches(mode))
-        return implementation.backend, frozenset(switches.items())
-
-    def _start(self, key: _Key, implementation: Implementation) -> WorkerFacts | CellError:
-        switches = dict(sorted(key[1]))
-        self._workers[key] = worker = Worker(switches, timeout=self._timeout)
+    def _start(self, launch: Launch) -> WorkerFacts | CellError:
+        device = kind_of(launch.device)
+        try:
+            self._workers[launch] = worker = Worker(launch, timeout=self._timeout)
+        except OSError as error:
+            return CellError(f"could not start {launch.python}: {error.strerror}")
         try:
             found = worker.ask(
                 "start",
-                backend=implementation.backend,
-                packages=implementation.packages,
+                backend=launch.backend,
+                packages=launch.packages,
                 threads=self.threads,
-                cache=cache_directory(),
+                cache=str(settings.cache_directory()),
+                device=device,
+                precision=launch.precision,
+                deterministic=launch.deterministic,
             )
         except CellError as error:
             worker.close()
-            return CellError(f"could not start: {error}")
-        return WorkerFacts(**found, switches=switches)
+            if launch.python == sys.executable:
+                return CellError(f"could not start: {error}")
+            needs = ", ".join(dict.fromkeys(["Python 3.11 or later", "numpy", *launch.packages]))
+            return CellError(f"could not start in {launch.python}, which needs {needs}: {error}")
+        if device not in found["devices"]:
+            worker.close()
+        return WorkerFacts(**found, switches=dict(launch.switches))

@@ -7,7 +7,6 @@ import platform
 import re
 import shutil
 import signal
-import sys
 import threading
 import time
 import traceback
@@ -19,9 +18,14 @@ import numpy as np
 
 from samefit.cell import Cell
 from samefit.contract import Backend, Fit, Outcome
-from samefit.errors import CellError
-from samefit.workers import wire
+from samefit.errors import CellError, NotApplicableError
+from samefit.workers import probes, wire
 from samefit.workers.wire import Message
+
+# How the frameworks, their libraries and Python say it.
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|RESOURCE_?EXHAUSTED|out of memory|ALLOC_FAILED|can't allocate memory", re.I
+)
 
 
 class Server:
@@ -32,10 +36,14 @@ class Server:
     def __init__(self) -> None:
         self._fits: dict[int, Fit] = {}
 
-    def start(self, backend: str, packages: list[str], threads: int, cache: str) -> Message:
+    def start(
+        self, backend: str, packages: list[str], threads: int, cache: str, **setup: Any
+    ) -> Message:
         began = time.perf_counter()
-        self._backend = pkgutil.resolve_name(backend)(threads, Path(cache))
+        self._backend = pkgutil.resolve_name(backend)(threads, Path(cache), **setup)
         devices = self._backend.devices()
+        if self._backend.device == "gpu" and "gpu" in devices:
+            probes.matmul_precision(self._backend)  # Or the first transfer would start CUDA.
         seconds = time.perf_counter() - began
         versions = {
             name: getattr(import_module(name), "__version__", None) for name in (*packages, "numpy")
@@ -49,37 +57,47 @@ class Server:
 
     def prepare(self, handle: int, cell: dict[str, Any], **encoded: Any) -> Message:
         problem = wire.decode_problem(encoded)
-        _reset_peak_memory()
+        probes.reset_peak_memory()
+        transfers = self._backend.transfers
+        transfers.clear()
         began = time.perf_counter()
         self._fits[handle] = self._backend.prepare(problem, Cell(**cell))
-        return {"seconds": time.perf_counter() - began}
+        self._wait()
+        return {"seconds": time.perf_counter() - began, "transfers": transfers}
 
     def fit(self, handle: int) -> Message:
         fit = self._fits[handle]
+        compiled = self._backend.compilations()
         began = time.perf_counter()
         outcome = fit()
+        self._wait()
         seconds = time.perf_counter() - began
         if not (isinstance(outcome, Outcome) and isinstance(outcome.path, np.ndarray)):
             raise CellError(
                 "a fit must return a samefit.contract.Outcome whose path is a NumPy array"
             )
-        return {"seconds": seconds, **vars(outcome)}
+        # The answer is what had arrived when the clock stopped, not what a late copy brings.
+        path = outcome.path.copy()
+        compiles = None if compiled is None else (self._backend.compilations() or 0) - compiled
+        return {"seconds": seconds, "compiles": compiles, **vars(outcome), "path": path}
 
-    def peak_memory(self) -> Message:
-        """The most resident memory since the last `prepare`. Only Linux can tell."""
-        if sys.platform != "linux":
-            return {"bytes": None}
-        [kibibytes] = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-        return {"bytes": int(kibibytes) * 1024}
+    def inspect(self) -> Message:
+        """The peaks come first, as the trial product takes memory too."""
+        on_gpu = self._backend.device == "gpu"
+        return {
+            "peak_memory_bytes": probes.peak_memory(),
+            "peak_device_memory_bytes": self._backend.peak_device_memory() if on_gpu else None,
+            "cuda_version": probes.cuda_version() if on_gpu else None,
+            "matmul": probes.matmul_precision(self._backend),
+        }
 
     def release(self, handle: int) -> Message:
         self._fits.pop(handle, None)
         return {}
 
-
-def _reset_peak_memory() -> None:
-    with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
+    def _wait(self) -> None:
+        if self._backend.device == "gpu":
+            self._backend.wait_for_device()
 
 
 def _die_with_parent(parent: int, scratch: str) -> None:
@@ -105,9 +123,12 @@ def main(parent: int, scratch: str) -> None:
             try:
                 wire.send(replies, getattr(server, request.pop("request"))(**request))
             except CellError as error:
-                wire.send(replies, {"error": str(error), "unforeseen": False})
+                wire.send(replies, {"error": str(error), "kind": "foreseen"})
+            except NotApplicableError as error:
+                wire.send(replies, {"error": str(error), "kind": "not applicable"})
             except Exception as error:
-                wire.send(replies, {"error": _describe(error), "unforeseen": True})
+                kind = "memory" if _OUT_OF_MEMORY.search(_describe(error)) else "unforeseen"
+                wire.send(replies, {"error": _describe(error), "kind": kind})
     watchdog.join()
 
 
@@ -116,7 +137,3 @@ def _describe(error: Exception) -> str:
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
     places = dict.fromkeys(f"  at {f.filename}:{f.lineno}" for f in [*frames[:2], *frames[-1:]])
     return "\n".join([f"{type(error).__name__}: {error}", *places])
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])

@@ -4,23 +4,23 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from samefit.errors import CellError
+from samefit.errors import CellError, NotApplicableError, OutOfMemoryError
 from samefit.workers import wire
+from samefit.workers.launch import Launch
 from samefit.workers.wire import Message
 
 _LAST_WORDS_LINES = 6
 _SECONDS_TO_EXIT = 5
+_ERRORS = {"memory": OutOfMemoryError, "not applicable": NotApplicableError}
 
 
 class Worker:
-    def __init__(self, switches: Mapping[str, str], *, timeout: float) -> None:
+    def __init__(self, launch: Launch, *, timeout: float) -> None:
         self._timeout = timeout
         self._timed_out = self._killed = False
         # Frameworks leave temporary files behind when they are killed.
@@ -29,14 +29,14 @@ class Worker:
         self._log = Path(scratch, "output")
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                # -P: a user's own `torch.py` in the working directory must not be imported.
-                [sys.executable, "-P", "-m", "samefit.workers.server", str(os.getpid()), scratch],
+                launch.command(os.getpid(), scratch),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, **switches, "TMPDIR": scratch},
+                env={**os.environ, **dict(launch.switches), "TMPDIR": scratch},
                 start_new_session=True,
             )
+        self.pid = self._process.pid
 
     @property
     def alive(self) -> bool:
@@ -58,9 +58,9 @@ class Worker:
         finally:
             deadline.cancel()
         if "error" in reply:
-            if reply["unforeseen"]:
+            if reply["kind"] in ("unforeseen", "memory"):
                 self.close()  # A device error can poison every later call in the process.
-            raise CellError(reply["error"])
+            raise _ERRORS.get(reply["kind"], CellError)(reply["error"])
         return reply
 
     def close(self) -> None:
@@ -93,5 +93,7 @@ class Worker:
         if self._timed_out:
             return f"timed out after {self._timeout:g} s; if the fit is just slow, raise --timeout"
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        if status == -signal.SIGKILL:
+            how = f"{how}, as the system does when the host is out of memory"
         last_words = self._log.read_text(errors="replace").strip().splitlines()[-_LAST_WORDS_LINES:]
         return "\n".join([f"the worker crashed ({how})", *last_words])

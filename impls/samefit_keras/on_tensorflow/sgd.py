@@ -1,48 +1,18 @@
-"""SGD in Keras: `model.fit` (stock), or the same parts in one XLA-compiled loop (tuned)."""
+"""Keras's layers, loss and optimiser in one loop, which XLA compiles."""
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from samefit.hypothesis import Array, Hypothesis, pack
+from samefit.hypothesis import Hypothesis
 from samefit.study import Recipe
-from samefit_keras.model import build_loss, build_model
-
-
-class StockTrainer:
-    def __init__(self, hypothesis: Hypothesis, recipe: Recipe, **compile_options: object) -> None:
-        self.model = build_model(hypothesis, tuned=False)
-        loss = build_loss(hypothesis, tuned=False)
-        self.model.compile(keras.optimizers.SGD(recipe.learning_rate), loss, **compile_options)
-        self._batch_size = recipe.batch_size
-
-    def fit(self, weights: list[tf.Tensor], x: tf.Tensor, y: tf.Tensor, order: Array) -> Array:
-        """The packed weights after each epoch."""
-
-        def batches(rows: tf.Tensor) -> tf.data.Dataset:
-            shuffled = tf.gather(x, rows), tf.gather(y, rows)
-            return tf.data.Dataset.from_tensors(shuffled).rebatch(self._batch_size)
-
-        path = []
-        record = keras.callbacks.LambdaCallback(
-            on_epoch_end=lambda *_: path.append(pack(self.model.get_weights()))
-        )
-        self.model.set_weights(weights)
-        self.model.fit(
-            tf.data.Dataset.from_tensor_slices(order).flat_map(batches).prefetch(tf.data.AUTOTUNE),
-            epochs=len(order),
-            steps_per_epoch=-(-order.shape[1] // self._batch_size),
-            shuffle=False,
-            callbacks=[record],
-            verbose=0,
-        )
-        return np.array(path)
+from samefit_keras.model import build_model
+from samefit_keras.on_tensorflow.loss import tuned_loss
 
 
 class TunedTrainer:
     def __init__(self, hypothesis: Hypothesis, recipe: Recipe) -> None:
         self.model = build_model(hypothesis, tuned=True)
-        self._loss = build_loss(hypothesis, tuned=True)
+        self._loss = tuned_loss(hypothesis)
         self._optimiser = keras.optimizers.SGD(recipe.learning_rate)
         self._optimiser.build(self.model.trainable_variables)
 

@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from samefit.hypothesis import Hypothesis
 from samefit_keras.model import build_loss, build_model
+from samefit_keras.on_tensorflow.loss import tuned_loss
 
 
 class Differentiator:
@@ -12,7 +13,7 @@ class Differentiator:
     def __init__(self, hypothesis: Hypothesis, *, tuned: bool) -> None:
         self.model = build_model(hypothesis, tuned=tuned)
         self._hypothesis = hypothesis
-        self._loss = build_loss(hypothesis, tuned=tuned)
+        self._loss = (tuned_loss if tuned else build_loss)(hypothesis)
         self.gradient = tf.function(self._gradient, jit_compile=tuned, autograph=False)
         self.expansion = tf.function(self._expansion, jit_compile=tuned, autograph=False)
 

@@ -1,4 +1,4 @@
-"""Compile a function of tensors to native code with AOTInductor, and keep the code on disk.
+"""Compile a function of tensors with Inductor. Code for the CPU is kept on disk.
 
 `torch.compile` cannot take a backward pass and an optimiser step into a loop, and spends seconds
 even on a cache hit. Here a function is traced to a graph, which is then its own cache key.
@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -22,7 +22,11 @@ from samefit.errors import CellError
 
 Function = Callable[..., Sequence[Tensor]]
 
-_loaded: dict[tuple[object, ...], Any] = {}
+_loaded: dict[tuple[object, ...], Function] = {}
+
+
+def compilations() -> int:
+    return len(_loaded)
 
 
 def missing_compiler() -> str | None:
@@ -53,17 +57,22 @@ class Compiler:
 
     threads: int
     directory: Path
+    device: str
     cache_state: Literal["cold", "warm"] | None = None
 
     def compile(self, function: Function) -> Function:
         """The work is done at the first call with each set of shapes."""
 
         def call(*inputs: Tensor) -> Sequence[Tensor]:
-            shapes = [(tensor.shape, tensor.dtype, tensor.device) for tensor in inputs]
-            key = function, self.threads, *shapes
+            key = function, self.threads, *((it.shape, it.stride(), it.dtype) for it in inputs)
             if key not in _loaded:
-                _loaded[key] = _load(self._package(_trace(function, inputs), inputs))
-            return _loaded[key].run(inputs)
+                graph = _trace(function, inputs)
+                if self.device == "gpu":
+                    # Plain kernel launches, which a CUDA graph can record. They need no toolkit.
+                    _loaded[key] = torch._inductor.compile(graph, list(inputs))
+                else:
+                    _loaded[key] = _load(self._package(graph, inputs))
+            return _loaded[key](*inputs)
 
         return call
 
@@ -73,7 +82,7 @@ class Compiler:
             graph.print_readable(print_output=False, include_stride=True, include_device=True),
             [constant.tolist() for constant in graph.buffers()],
             settings,
-            _toolchain(inputs[0].device),
+            _toolchain(),
         )
         package = self.directory / f"{hashlib.sha256(repr(identity).encode()).hexdigest()}.pt2"
         if package.exists():
@@ -92,21 +101,22 @@ class Compiler:
         return package
 
 
-def _load(package: Path) -> Any:
+def _load(package: Path) -> Function:
     try:
         # The public loader first spends seconds compiling probes of the CPU's features.
-        return torch._C._aoti.AOTIModelPackageLoader(str(package), "model", False, 1, -1)
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", False, 1, -1)
     except RuntimeError as error:
         raise CellError(
             f"cannot load {package}; delete it to compile it again ({error})"
         ) from error
+    return lambda *inputs: loader.run(inputs)
 
 
 def _compiler_name() -> str:
     return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
 
 
-def _toolchain(device: torch.device) -> tuple[object, ...]:
+def _toolchain() -> tuple[object, ...]:
     """Everything outside a graph that changes the code made from it."""
     if reason := missing_compiler():
         raise CellError(reason)
@@ -122,5 +132,5 @@ def _toolchain(device: torch.device) -> tuple[object, ...]:
         compiler.stdout,
         switches,
         sorted(torch.cpu.get_capabilities().items()),
-        torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        torch.are_deterministic_algorithms_enabled(),
     )

@@ -1,0 +1,34 @@
+"""Keras on its JAX back end."""
+
+import keras
+
+from samefit.cell import Cell
+from samefit.contract import Fit, Outcome
+from samefit.hypothesis import Hypothesis
+from samefit.problem import Problem
+from samefit_keras import stock
+from samefit_keras.model import in_dtype, require_dtype
+from samefit_keras.stateless import StatelessSgd, stateless_loss
+from samefit_runtime.on_jax.backend import JaxRuntime, device_of
+from samefit_runtime.parts import Loss, Optimiser
+
+
+class KerasOnJax(JaxRuntime):
+    def prepare(self, problem: Problem, cell: Cell) -> Fit:
+        require_dtype(cell.dtype)
+        return in_dtype(cell.dtype, super().prepare(problem, cell))
+
+    def loss(self, hypothesis: Hypothesis, *, tuned: bool) -> Loss:
+        return stateless_loss(hypothesis, keras.config.floatx(), tuned=tuned)
+
+    def optimiser(self, problem: Problem) -> Optimiser:
+        return StatelessSgd(problem.hypothesis, problem.recipe, keras.config.floatx())
+
+    def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Fit:
+        model = stock.compiled_model(
+            problem.hypothesis, problem.recipe, cell.dtype, jit_compile=True
+        )
+        batches = stock.host_batches(problem, cell.dtype)
+        return lambda: Outcome(
+            stock.fit_model(model, problem, batches()), device_of(model.weights[0].value)
+        )

@@ -1,0 +1,55 @@
+"""SGD as Keras's guide writes it, with `model.fit`."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import keras
+import numpy as np
+
+from samefit.hypothesis import Array, Hypothesis, pack
+from samefit.problem import Problem
+from samefit.study import Recipe
+from samefit_keras.model import build_loss, build_model
+
+
+@cache
+def compiled_model(
+    hypothesis: Hypothesis, recipe: Recipe, dtype: str, **options: object
+) -> keras.Model:
+    """Models hold their traced graphs, so keeping them makes a new seed cost no compile."""
+    model = build_model(hypothesis, tuned=False)
+    model.compile(keras.optimizers.SGD(recipe.learning_rate), build_loss(hypothesis), **options)
+    return model
+
+
+def fit_model(model: keras.Model, problem: Problem, batches: Any) -> Array:
+    """The packed weights after each epoch. `batches` runs through every epoch's rows in turn."""
+    path = []
+    record = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: path.append(pack(model.get_weights()))
+    )
+    epochs, rows = problem.order.shape
+    model.set_weights(problem.weights)
+    model.fit(
+        batches,
+        epochs=epochs,
+        steps_per_epoch=-(-rows // problem.recipe.batch_size),
+        shuffle=False,
+        callbacks=[record],
+        verbose=0,
+    )
+    return np.array(path)
+
+
+def host_batches(problem: Problem, dtype: str) -> Callable[[], Iterator[tuple[Array, Array]]]:
+    """For the back ends that have no tf.data."""
+    x, size = problem.x.astype(dtype), problem.recipe.batch_size
+
+    def batches() -> Iterator[tuple[Array, Array]]:
+        for rows in problem.order:
+            features, labels = x.take(rows, axis=0), problem.y.take(rows)
+            for first in range(0, len(rows), size):
+                yield features[first : first + size], labels[first : first + size]
+
+    return batches

@@ -1,0 +1,96 @@
+"""Places a problem on a JAX device and picks the fit for a cell."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from samefit.cell import Cell
+from samefit.contract import Backend, Fit, Outcome
+from samefit.hypothesis import Array, Hypothesis, pack_path
+from samefit.problem import Problem
+from samefit.solver import Derivatives, find_optimum
+from samefit_runtime.on_jax import mle, sgd
+from samefit_runtime.parts import Loss, Optimiser
+
+
+@dataclass(frozen=True)
+class JaxRuntime(Backend):
+    _compile_events: list[str] = field(default_factory=list, compare=False)
+
+    def __post_init__(self) -> None:
+        def note(event: str, *_: object, **__: object) -> None:
+            if event.startswith("/jax/core/compile/"):
+                self._compile_events.append(event)
+
+        jax.monitoring.register_event_duration_secs_listener(note)
+
+    def loss(self, hypothesis: Hypothesis, *, tuned: bool) -> Loss:
+        raise NotImplementedError
+
+    def optimiser(self, problem: Problem) -> Optimiser:
+        raise NotImplementedError
+
+    def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Fit:
+        # A Python loop slices host arrays far faster than device ones.
+        return self._prepare_sgd(problem, cell, sgd.fit_stock, problem.batch_blocks)
+
+    def prepare(self, problem: Problem, cell: Cell) -> Fit:
+        if cell.method == "mle":
+            return self._prepare_mle(problem, cell)
+        if cell.mode == "stock":
+            return self.prepare_stock_sgd(problem, cell)
+        loop = partial(sgd.fit_tuned, unroll=sgd.UNROLL[self.device])
+        return self._prepare_sgd(
+            problem, cell, loop, list(map(self.transfer, problem.batch_blocks))
+        )
+
+    def devices(self) -> list[str]:
+        return sorted({"cpu", jax.default_backend()})
+
+    def to_device(self, array: Array) -> jax.Array:
+        return jax.device_put(array, self._device).block_until_ready()
+
+    def compilations(self) -> int:
+        return len(self._compile_events)
+
+    def matrix_product(self, left: Array, right: Array) -> Array:
+        return np.asarray(self.to_device(left) @ self.to_device(right))
+
+    def peak_device_memory(self) -> int | None:
+        """JAX cannot reset this, so it covers the worker's earlier cells too."""
+        return (self._device.memory_stats() or {}).get("peak_bytes_in_use")
+
+    @property
+    def _device(self) -> Any:
+        return jax.devices(self.device)[0]
+
+    def _prepare_sgd(self, problem: Problem, cell: Cell, loop: Any, blocks: list[Any]) -> Fit:
+        parts = self.loss(problem.hypothesis, tuned=cell.mode == "tuned"), self.optimiser(problem)
+        *weights, x = (self.transfer(a.astype(cell.dtype)) for a in (*problem.weights, problem.x))
+        y = self.transfer(problem.y)
+
+        def fit() -> Outcome:
+            # Copying the weights to the host waits for the device.
+            path = loop(*parts, weights, x, y, blocks)
+            return Outcome(pack_path(path), device_of(path[0]))
+
+        return fit
+
+    def _prepare_mle(self, problem: Problem, cell: Cell) -> Fit:
+        model = problem.hypothesis, self.loss(problem.hypothesis, tuned=cell.mode == "tuned")
+        by_feature = self.transfer(np.ascontiguousarray(problem.x.T, cell.dtype))
+        data = by_feature, self.transfer(problem.y)
+        derivatives = Derivatives(
+            partial(mle.gradient, *model, *data), partial(mle.expansion, *model, *data)
+        )
+        # JAX computes where the data that it is given has been placed.
+        device = device_of(by_feature)
+        return lambda: Outcome(find_optimum(problem, derivatives, cell.dtype)[None], device)
+
+
+def device_of(array: jax.Array) -> str:
+    [device] = array.devices()
+    return str(device.platform)

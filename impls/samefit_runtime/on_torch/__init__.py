@@ -1,0 +1,11 @@
+"""The PyTorch runtime. This module imports no framework."""
+
+from samefit.cell import Setup
+from samefit.solver import SOLVER_SWITCHES
+
+GPU_REQUIREMENT = "torch"
+
+
+def torch_switches(setup: Setup) -> dict[str, str]:
+    # Without a fixed workspace, cuBLAS may choose its algorithm by what memory is free.
+    return SOLVER_SWITCHES | ({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if setup.deterministic else {})

@@ -1,0 +1,81 @@
+"""Everything that a worker is started with. Cells with equal launches share a worker."""
+
+import shutil
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Self
+
+from samefit import settings
+from samefit.cell import Setup
+from samefit.contract import Implementation
+from samefit.errors import CellError
+from samefit.gpu.cards import find_card
+
+# NPROC is what XLA reads.
+_THREAD_SWITCHES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`folders` are searched for samefit's packages and the backend's, and for no others."""
+
+    python: str
+    folders: tuple[str, ...]
+    backend: str
+    packages: tuple[str, ...]
+    switches: tuple[tuple[str, str], ...]
+    device: str
+    precision: str
+    deterministic: bool
+
+    @classmethod
+    def of(cls, name: str, implementation: Implementation, setup: Setup, threads: int) -> Self:
+        """Raises CellError if the card or the interpreter is missing."""
+        switches = {
+            **dict.fromkeys(_THREAD_SWITCHES, str(threads)),
+            # So a worker can neither wander to another card, nor hold one while it uses the CPU.
+            "CUDA_VISIBLE_DEVICES": find_card(setup.device).uuid if setup.on_gpu else "",
+            **implementation.switches(setup),
+        }
+        homes = map(_folder_of, ("samefit", _package_of(implementation.backend)))
+        return cls(
+            _interpreter(name),
+            tuple(dict.fromkeys(filter(None, [*homes, *sys.path]))),
+            implementation.backend,
+            tuple(implementation.packages),
+            tuple(sorted(switches.items())),
+            setup.device,
+            setup.precision,
+            setup.deterministic,
+        )
+
+    def command(self, parent: int, scratch: str) -> list[str]:
+        boot = Path(__file__).with_name("boot.py")
+        lent = _package_of(self.backend), *self.folders
+        # -P: a user's own `torch.py` in the working directory must not be imported.
+        return [self.python, "-P", str(boot), str(parent), scratch, *lent]
+
+
+def _interpreter(name: str) -> str:
+    named = settings.own_interpreter(name)
+    if named is None:
+        return sys.executable
+    if found := shutil.which(Path(named).expanduser()):
+        return found
+    raise CellError(
+        f"{settings.interpreter_setting(name)} is {named!r}, which is not a program; "
+        "it should be an environment's bin/python"
+    )
+
+
+def _package_of(backend: str) -> str:
+    return backend.partition(":")[0].partition(".")[0]
+
+
+def _folder_of(package: str) -> str | None:
+    spec = find_spec(package)
+    if spec is None:
+        return None
+    return str(Path(next(iter(spec.submodule_search_locations or [str(spec.origin)]))).parent)

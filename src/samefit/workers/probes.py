@@ -1,0 +1,52 @@
+"""What a worker can find out about itself, without taking a framework's word for it."""
+
+import contextlib
+import ctypes
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from samefit.contract import Backend
+from samefit.units import format_cuda_version
+
+# Large enough that a library would hand the product to tensor cores, if it were allowed to.
+_PRODUCT_SIZE = 512
+_FRACTION_BITS = {23: "full", 10: "tf32", 7: "bfloat16"}
+
+
+def matmul_precision(backend: Backend) -> str | None:
+    """Flags can be overridden from outside, so this multiplies and counts the bits that survive."""
+    bits = np.arange(_PRODUCT_SIZE) % 23 + 1
+    left = np.tile(1 + 2.0**-bits, (_PRODUCT_SIZE, 1)).astype(np.float32)
+    product = backend.matrix_product(left, np.eye(_PRODUCT_SIZE, dtype=np.float32))
+    if product is None:
+        return None
+    kept = int(bits[(np.asarray(product) != left).any(axis=0)].min(initial=24)) - 1
+    return _FRACTION_BITS.get(kept, f"{kept}-bit")
+
+
+def cuda_version() -> str | None:
+    """That of the runtime library that the framework has loaded, whatever it was built for."""
+    loaded = re.search(r"/.*/libcudart[-.].*", _about_self("maps"))
+    version = ctypes.c_int()
+    if not loaded or ctypes.CDLL(loaded[0]).cudaRuntimeGetVersion(ctypes.byref(version)):
+        return None
+    return format_cuda_version(version.value)
+
+
+def peak_memory() -> int | None:
+    """The most resident bytes since `reset_peak_memory`."""
+    found = re.search(r"VmHWM:\s*(\d+)", _about_self("status"))
+    return int(found[1]) * 1024 if found else None
+
+
+def reset_peak_memory() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _about_self(name: str) -> str:
+    """Only Linux can tell."""
+    return Path("/proc/self", name).read_text(errors="replace") if sys.platform == "linux" else ""
