@@ -8,10 +8,12 @@ import optax
 from flax import linen
 
 from samefit.hypothesis import Hypothesis
+from samefit_runtime.on_jax.losses import with_sigmoid_derivative
 
 Weights = list[jax.Array]
 
 _ACTIVATIONS = {"linear": lambda sums: sums, "tanh": linen.tanh}
+_binary_loss = with_sigmoid_derivative(optax.sigmoid_binary_cross_entropy)
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,3 @@ class Model:
 def _narrow_product(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """`x @ kernel`, in a form that XLA fuses and vectorises along the rows."""
     return (kernel[:, :, None] * x.T[:, None, :]).sum(axis=0).T
-
-
-@jax.custom_jvp
-def _binary_loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    return optax.sigmoid_binary_cross_entropy(logits, labels)
-
-
-# Differentiating optax's formula costs several exponentials and logarithms a row; this costs one.
-_binary_loss.defjvps(
-    lambda tangent, _, logits, labels: (jax.nn.sigmoid(logits) - labels) * tangent, None
-)

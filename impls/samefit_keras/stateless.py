@@ -1,6 +1,6 @@
 """Keras's model and optimiser as pure functions, which the JAX and PyTorch runtimes compile.
 
-`dtype` is only a key, under which each is kept: Keras reads it from its global state.
+Each is kept by `dtype` too, which must be the one in Keras's global state.
 """
 
 from functools import cache
@@ -15,21 +15,32 @@ from samefit_keras.model import build_loss, build_model
 from samefit_runtime.parts import Arrays, Loss
 
 
+def binary_loss(logits: Any, labels: Any) -> Any:
+    return ops.binary_crossentropy(labels, logits, from_logits=True)
+
+
 @cache
-def stateless_loss(hypothesis: Hypothesis, dtype: str, *, tuned: bool) -> Loss:
-    model = build_model(hypothesis, tuned=tuned)
-    by_class = tuned and hypothesis.likelihood == "categorical"
-    loss = _loss_with_classes_first if by_class else build_loss(hypothesis)
-    return lambda weights, x, y: loss(y, model.stateless_call(weights, [], x)[0])
+def stateless_loss(
+    hypothesis: Hypothesis, dtype: str, *, tuned: bool, tuned_binary_loss: Any = binary_loss
+) -> Loss:
+    model, stock_loss = build_model(hypothesis, tuned=tuned), build_loss(hypothesis)
+
+    def loss(weights: Arrays, x: Any, y: Any) -> Any:
+        logits, _ = model.stateless_call(weights, [], x)
+        if not tuned:
+            return stock_loss(y, logits)
+        # The mean of a `Loss` object makes a constant tensor, which PyTorch's loop cannot hold.
+        if hypothesis.likelihood == "bernoulli":
+            return ops.mean(tuned_binary_loss(logits[:, 0], ops.cast(y, dtype)))
+        return ops.mean(_loss_with_classes_first(y, logits))
+
+    return loss
 
 
 def _loss_with_classes_first(labels: Any, logits: Any) -> Any:
     """So that the compiled loops run along the many rows."""
-    one_hot = ops.equal(labels, ops.arange(logits.shape[1])[:, None])
-    by_row = ops.categorical_crossentropy(
-        ops.cast(one_hot, logits.dtype), ops.transpose(logits), from_logits=True, axis=0
-    )
-    return ops.mean(by_row)
+    one_hot = ops.cast(ops.equal(labels, ops.arange(logits.shape[1])[:, None]), logits.dtype)
+    return ops.categorical_crossentropy(one_hot, ops.transpose(logits), from_logits=True, axis=0)
 
 
 @cache
