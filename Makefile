@@ -49,11 +49,12 @@ asv: $(DEV)
 
 cuda: $(CUDA)/jax.stamp $(CUDA)/keras.stamp $(CUDA)/torch.stamp
 
+# The run goes ahead after a failed test, so that a wrong answer is recorded.
 gpu: export SAMEFIT_REQUIRE_GPU = 1
 gpu: $(DEV)
 	$(RUN) samefit doctor
-	$(RUN) pytest -m gpu -p no:benchmark -rsfE tests/test_on_gpu.py
-	$(RUN) samefit run --device cpu,gpu $(ARGS)
+	$(RUN) pytest -m gpu -p no:benchmark -rsfE tests/test_on_gpu.py; tests=$$?; \
+	$(RUN) samefit run --device cpu,gpu $(ARGS) && exit $$tests
 
 summary: $(FRAMEWORKS)
 	@$(RUN) samefit report --markdown

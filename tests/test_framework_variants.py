@@ -46,9 +46,10 @@ def test_keras_on_its_other_back_ends():
 
 
 def test_wide_is_judged_on_its_path_and_predictions():
-    run = samefit.run("wide", impl="jax,keras", device="cpu", rows=1500, out=None)
-    assert [result.status for result in run.cells] == ["passed"] * 2 + ["skipped"] * 2
-    for result in run.cells[:2]:
+    """These are also the only layers that tuned fits compute as matrix products."""
+    run = samefit.run("wide", impl=NEURAL, device="cpu", rows=1000, out=None)
+    assert [result.status for result in run.cells] == ["passed"] * 3 + ["skipped"] * 3
+    for result in run.cells[:3]:
         assert [check.status for check in result.verdict.checks] == ["passed", "skipped", "passed"]
         assert result.verdict.estimate == ()
         assert result.verdict.accuracy > 0.2  # Guessing gives about 0.1.

@@ -78,11 +78,18 @@ def test_a_quiet_failure_gets_no_time(fit, fault, status, reason):
     assert reason in result.reason
 
 
-@pytest.mark.parametrize("pid_offset", [0, 10**7])
-def test_another_process_s_work_is_not_taken_for_a_worker_s(fit, nvml, pid_offset):
-    nvml.strangers, nvml.pid_offset = {1: 2**30}, pid_offset
-    [result] = fit("never-connects")
-    assert "it claims the GPU, but has no process on Stand-in A" in result.reason
+def test_another_process_s_work_is_not_taken_for_a_worker_s(install, nvml):
+    nvml.strangers = {1: 2**30}
+    install(honest="toys:GPU_TOY", **{"never-connects": "toys:OTHER_GPU_TOY"})
+    honest, absent = samefit.run("logistic", method="mle", device="gpu", rows=500, out=None).cells
+    assert honest.status == "passed"
+    assert "it claims the GPU, but has no process on Stand-in A" in absent.reason
+
+
+def test_a_fit_too_light_for_nvml_to_see_gets_a_warning(fit):
+    light, heavy = fit("computes-on-cpu", mode="stock", rows=[500, 10_000])
+    assert light.warnings == ["NVML could not say whether the card was at work"]
+    assert "was idle" in heavy.reason
 
 
 def test_a_recompile_is_caught_on_the_cpu_too(fit):

@@ -83,6 +83,7 @@ def _stand_in(backend, like=TOY):
 
 
 GPU_TOY = _stand_in("stand_in_device:StandInDevice")
+OTHER_GPU_TOY = replace(GPU_TOY, switches=lambda setup: {"IN_ITS_OWN_WORKER": "1"})
 TORCH_GRAPHS = _stand_in("stand_in_cuda:Torch", samefit_torch.IMPLEMENTATION)
 KERAS_GRAPHS = _stand_in("stand_in_cuda:Keras", samefit_keras.ON_TORCH)
 JAX_RECOMPILES = _stand_in("recompiling:in_jax", samefit_jax.IMPLEMENTATION)

@@ -91,7 +91,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     cells = run.add_argument_group("cells", "Each of these takes a comma list.")
     for name, meaning in {
         "impl": "jax, keras, torch, statsmodels (the default, where installed), keras-jax, "
-        "keras-torch",
+        "keras-torch, or your own file.py:function",
         "method": "sgd follows the recipe, mle goes to the optimum (default: both)",
         "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
         "device": "cpu, gpu, or a card such as gpu:1 (default: cpu, and gpu if one is found)",

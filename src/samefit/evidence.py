@@ -48,7 +48,7 @@ class GpuEvidence:
         unknown = [
             what
             for what, value in (
-                ("at work", self.utilisation),
+                ("at work", self.utilisation or None),
                 ("throttled", self.throttle_reasons),
                 ("shared", self.other_processes),
             )

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 from itertools import product
 from typing import Any
 
-from samefit import registry, settings
+from samefit import functions, registry, settings
 from samefit.cell import (
     DEFAULT_DTYPE,
     DEFAULT_STUDIES,
@@ -74,7 +74,9 @@ class Selection:
                 modes = implementation.modes if len(implementation.modes) == 1 else self.modes
                 honoured = implementation.choices
                 deterministic = self.deterministic and "deterministic" in honoured
-                found = [device for device in implementation.devices if device in devices_found]
+                # A function does not say where it computes, so a card has to be asked for.
+                usable = ["cpu"] if functions.names_a_function(impl) else implementation.devices
+                found = [device for device in usable if device in devices_found]
                 for mode, device, dtype in product(
                     modes, self.devices or found, self.dtypes or [DEFAULT_DTYPE[method]]
                 ):
@@ -111,18 +113,28 @@ def select(
     precision: str | None = None,
     deterministic: bool = False,
 ) -> Selection:
-    study_names = _choose("study", studies, registry.study_names()) or DEFAULT_STUDIES
-    chosen = {name: registry.load_study(name) for name in study_names}
     installed = registry.implementation_names()
-    named = _choose("implementation", impl, installed)
-    loaded = {name: registry.load_implementation(name) for name in named or installed}
+    own = [name for name in _split(impl or ()) if functions.names_a_function(name)]
+    named = _choose("implementation", impl, [*installed, *own])
+    loaded = {
+        name: functions.as_implementation(*functions.locate(name))
+        if name in own
+        else registry.load_implementation(name)
+        for name in named or installed
+    }
+    study_names = _choose("study", studies, registry.study_names())
+    chosen = {
+        name: registry.load_study(name)
+        for name in study_names or (DEFAULT_STUDIES[:1] if own else DEFAULT_STUDIES)
+    }
+    usual_methods = ["sgd"] if own and set(own) == set(named) else list(METHODS)
     if precision is not None:
         registry.require_known("precision", precision, PRECISIONS)
     return Selection(
         studies=chosen,
         implementations={name: it for name, it in loaded.items() if named or it.runs_by_default},
         implementations_named=bool(named),
-        methods=_choose("method", method, METHODS) or list(METHODS),
+        methods=_choose("method", method, METHODS) or usual_methods,
         modes=_choose("mode", mode, MODES) or ["tuned"],
         devices=_devices(device),
         dtypes=_choose("dtype", dtype, DTYPES),

@@ -51,8 +51,8 @@ class PreparedCell:
     """A cell whose data is on its device, in a worker, ready to be fitted any number of times."""
 
     def __init__(self, cell: Cell, judge: Judge, worker: Worker, facts: WorkerFacts) -> None:
-        self.facts, self.pid = facts, worker.pid
-        self._cell, self._judge, self._worker = cell, judge, worker
+        self.facts, self.worker = facts, worker
+        self.cell, self._judge = cell, judge
         self._verdicts: dict[str, Verdict] = {}
         self._fitted = False
         self._handle, loaded = self._prepare(judge.problem)
@@ -81,10 +81,10 @@ class PreparedCell:
         # An answer that is the same to the bit has the same verdict.
         answer = sample.answer_hash
         if answer not in self._verdicts:
-            tf32 = self._cell.precision == "tf32"
+            tf32 = self.cell.precision == "tf32"
             self._verdicts[answer] = self._judge.check(path, self._refit, tf32=tf32)
         verdict = self._verdicts[answer]
-        if self._cell.deterministic and not self.bit_identical:
+        if self.cell.deterministic and not self.bit_identical:
             broken = Check("determinism", "failed", "repeated fits are not bit-identical")
             verdict = replace(verdict, checks=(*verdict.checks, broken))
         if verdict.failure:
@@ -95,10 +95,10 @@ class PreparedCell:
 
     def inspect(self) -> Inspection:
         """Raises CellError if another precision is in force than the cell's."""
-        found = Inspection(**self._worker.ask("inspect"))
-        if found.matmul not in (None, self._cell.precision):
+        found = Inspection(**self.worker.ask("inspect"))
+        if found.matmul not in (None, self.cell.precision):
             raise CellError(
-                f"matrix products should have {self._cell.precision} precision, but have "
+                f"matrix products should have {self.cell.precision} precision, but have "
                 f"{found.matmul}; TF32 needs an Ampere card or later, and NVIDIA_TF32_OVERRIDE or "
                 "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE can overrule samefit"
             )
@@ -107,18 +107,18 @@ class PreparedCell:
     def _prepare(self, problem: Problem) -> tuple[int, Message]:
         handle = next(_handles)
         # A worker sees one card, whatever its number.
-        cell = replace(self._cell, device=kind_of(self._cell.device))
+        cell = replace(self.cell, device=kind_of(self.cell.device))
         request = {"handle": handle, "cell": asdict(cell), **encode_problem(problem)}
-        return handle, self._worker.ask("prepare", **request)
+        return handle, self.worker.ask("prepare", **request)
 
     def _fit(self, handle: int, *, steady: bool) -> Sample:
-        reply = self._worker.ask("fit", handle=handle)
+        reply = self.worker.ask("fit", handle=handle)
         seconds, compiles = reply.pop("seconds"), reply.pop("compiles")
         return Sample(seconds, Outcome(**reply), compiles, steady)
 
     def _release(self, handle: int) -> None:
-        if self._worker.alive:
-            self._worker.ask("release", handle=handle)
+        if self.worker.alive:
+            self.worker.ask("release", handle=handle)
 
     def _refit(self, problem: Problem) -> Array:
         handle, _ = self._prepare(problem)
@@ -128,11 +128,11 @@ class PreparedCell:
             self._release(handle)
 
     def _path_of(self, outcome: Outcome, problem: Problem) -> Array:
-        lines = len(problem.order) if self._cell.method == "sgd" else 1
+        lines = len(problem.order) if self.cell.method == "sgd" else 1
         for what, asked, found in (
-            ("device", kind_of(self._cell.device), outcome.device),
+            ("device", kind_of(self.cell.device), outcome.device),
             ("shape", (lines, problem.hypothesis.size), outcome.path.shape),
-            ("dtype", self._cell.dtype, outcome.path.dtype.name),
+            ("dtype", self.cell.dtype, outcome.path.dtype.name),
         ):
             if found != asked:
                 raise CellError(f"the weights should have {what} {asked}, but have {found}")

@@ -15,6 +15,7 @@ _MIN_SAMPLES, _MAX_SAMPLES = 3, 25
 # this one's. A card also needs some time under load to reach its clocks.
 _WARM_UP_SECONDS = 1.0
 _PATIENCE_SECONDS = 3.0
+_LIGHT_ROWS = 10_000  # On fewer, a stock loop can spend over 99% of its time on the host.
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ def sample_steadily(prepared: PreparedCell, first: Sample, witness: Witness | No
     if witness:
         gpu = witness.testify(
             readings,
-            prepared.pid,
+            prepared.worker.pid,
+            light=prepared.cell.mode == "stock" and prepared.cell.rows < _LIGHT_ROWS,
             framework_cuda=found.cuda_version,
             peak_memory_bytes=found.peak_device_memory_bytes,
             transfer_seconds=sum(seconds for seconds, _ in prepared.transfers) or None,

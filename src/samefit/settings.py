@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 REQUIRE_GPU = "SAMEFIT_REQUIRE_GPU"
+FUNCTION = "SAMEFIT_FUNCTION"  # How the harness tells a worker which function to load.
 
 
 def cache_directory() -> Path:

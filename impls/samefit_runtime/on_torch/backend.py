@@ -29,7 +29,8 @@ Train = Callable[[], tuple[Array, str]]
 @dataclass(frozen=True)
 class TorchRuntime(Backend):
     def __post_init__(self) -> None:
-        torch.backends.cuda.matmul.fp32_precision = "tf32" if self.precision == "tf32" else "ieee"
+        # After the newer `fp32_precision` is set, Inductor's own reading of it can raise.
+        torch.backends.cuda.matmul.allow_tf32 = self.precision == "tf32"
         if self.deterministic:
             torch.use_deterministic_algorithms(True)
 

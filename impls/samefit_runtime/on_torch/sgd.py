@@ -18,21 +18,27 @@ def step(
 ) -> list[Tensor]:
     weights, optimiser_state = list(state[:weight_count]), list(state[weight_count:])
     gradients = torch.func.grad(loss)(weights, x, y)
-    with _OneTensorAtATime():
+    with _SpeltOut():
         weights, optimiser_state = optimiser.apply(weights, gradients, optimiser_state)
     return [*weights, *optimiser_state]
 
 
-class _OneTensorAtATime(torch.overrides.TorchFunctionMode):
-    """Spells out `torch._foreach_*`, which optimisers use and a `while_loop` cannot hold."""
+class _SpeltOut(torch.overrides.TorchFunctionMode):
+    """Rewrites the two shorthands of optimisers that Inductor cannot be given."""
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, options = function.__name__, kwargs or {}
-        if not name.startswith("_foreach_"):
-            return function(*args, **options)
-        method = getattr(Tensor, name.removeprefix("_foreach_"))
-        lists = [it if isinstance(it, list | tuple) else [it] * len(args[0]) for it in args]
-        return [method(*operands, **options) for operands in zip(*lists, strict=True)]
+        name, options = function.__name__, dict(kwargs or {})
+        if name.startswith("_foreach_"):  # A `while_loop` cannot hold these.
+            method = getattr(Tensor, name.removeprefix("_foreach_"))
+            lists = [it if isinstance(it, list | tuple) else [it] * len(args[0]) for it in args]
+            return [
+                self.__torch_function__(method, _, operands, options)
+                for operands in zip(*lists, strict=True)
+            ]
+        # PyTorch 2.13 fuses `add(a, b @ c, alpha)` into `addmm`, and silently drops the alpha.
+        if name in ("add", "add_") and "alpha" in options:
+            args = args[0], args[1] * options.pop("alpha")
+        return function(*args, **options)
 
 
 def descend_batches(

@@ -66,14 +66,16 @@ def installed_cards() -> list[Card]:
     """In nvidia-smi's order. Raises CellError, with the cause, if there is none."""
     try:
         pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        cards = list(map(_card, handles))
+        # The count includes cards that this user may not open.
+        indices = range(pynvml.nvmlDeviceGetCount())
+        handles = (_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indices)
+        cards = [_card(handle) for handle in handles if handle]
     except pynvml.NVMLError as error:
         absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
         cause = "no NVIDIA driver is installed" if absent else "the NVIDIA driver does not answer"
         raise CellError(f"GPU not found: {cause} ({error})") from None
     if not cards:
-        raise CellError("GPU not found: the NVIDIA driver sees no card")
+        raise CellError("GPU not found: the NVIDIA driver sees no card that may be used")
     return cards
 
 

@@ -39,12 +39,17 @@ class Witness:
             watcher.join()
         readings.append(self.card.read())
 
-    def testify(self, readings: list[Reading], pid: int, **from_framework: Any) -> GpuEvidence:
-        """Raises CellError if the worker with this `pid` cannot have computed on the card."""
+    def testify(
+        self, readings: list[Reading], pid: int, *, light: bool, **from_framework: Any
+    ) -> GpuEvidence:
+        """Raises CellError if the worker with this `pid` cannot have computed on the card.
+
+        An honest fit that is `light` may use less of the card than the 1% that NVML can show.
+        """
         processes = readings[-1].processes or []
-        if is_idle(readings):
+        if is_idle(readings) and not (light and from_framework["peak_memory_bytes"]):
             raise CellError(f"it claims the GPU, but {self.card.model} was idle while it fitted")
-        if processes and not self._may_be_among(pid, processes):
+        if self._knows_our_pids(processes) and pid not in {process.pid for process in processes}:
             raise CellError(f"it claims the GPU, but has no process on {self.card.model}")
         loads = _known(reading.utilisation for reading in readings)
         throttles = _known(reading.throttle_reasons for reading in readings)
@@ -77,10 +82,6 @@ class Witness:
         # In a container NVML gives the host's pids. Ours came after the witness, one to a worker.
         arrivals = sorted({process.pid for process in processes} - self._earlier_pids)
         return [process for process in processes if process.pid not in arrivals[: len(ours)]]
-
-    def _may_be_among(self, pid: int, processes: list[Process]) -> bool:
-        pids = {process.pid for process in processes}
-        return pid in pids if self._knows_our_pids(processes) else bool(pids - self._earlier_pids)
 
     def _knows_our_pids(self, processes: list[Process]) -> bool:
         return any(process.pid in self._our_pids() for process in processes)

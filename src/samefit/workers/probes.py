@@ -2,8 +2,10 @@
 
 import contextlib
 import ctypes
+import platform
 import re
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,14 @@ from samefit.units import format_cuda_version
 # Large enough that a library would hand the product to tensor cores, if it were allowed to.
 _PRODUCT_SIZE = 512
 _FRACTION_BITS = {23: "full", 10: "tf32", 7: "bfloat16"}
+_FRAMEWORKS = "jax", "jaxlib", "flax", "optax", "keras", "tensorflow", "torch", "statsmodels"
+
+
+def versions(packages: list[str]) -> dict[str, str | None]:
+    """A user's function declares no packages, so it gets the frameworks that it has imported."""
+    names = packages or [name for name in _FRAMEWORKS if name in sys.modules]
+    found = {name: getattr(import_module(name), "__version__", None) for name in (*names, "numpy")}
+    return found | {"python": platform.python_version()}
 
 
 def matmul_precision(backend: Backend) -> str | None:

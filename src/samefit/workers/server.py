@@ -1,16 +1,15 @@
 """The worker's side: load one backend, then prepare and time fits on request."""
 
 import contextlib
+import importlib
 import os
 import pkgutil
-import platform
 import re
 import shutil
 import signal
 import threading
 import time
 import traceback
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -45,13 +44,10 @@ class Server:
         if self._backend.device == "gpu" and "gpu" in devices:
             probes.matmul_precision(self._backend)  # Or the first transfer would start CUDA.
         seconds = time.perf_counter() - began
-        versions = {
-            name: getattr(import_module(name), "__version__", None) for name in (*packages, "numpy")
-        }
         return {
             "import_seconds": seconds,
             "devices": devices,
-            "versions": versions | {"python": platform.python_version()},
+            "versions": probes.versions(packages),
             "missing_tools": self._backend.missing_tools(),
         }
 
@@ -79,7 +75,10 @@ class Server:
         # The answer is what had arrived when the clock stopped, not what a late copy brings.
         path = outcome.path.copy()
         compiles = None if compiled is None else (self._backend.compilations() or 0) - compiled
-        return {"seconds": seconds, "compiles": compiles, **vars(outcome), "path": path}
+        if outcome.earlier:
+            path = np.vstack([*outcome.earlier(), path])
+        reply = vars(outcome) | {"path": path, "earlier": None}
+        return {"seconds": seconds, "compiles": compiles, **reply}
 
     def inspect(self) -> Message:
         """The peaks come first, as the trial product takes memory too."""
@@ -133,7 +132,9 @@ def main(parent: int, scratch: str) -> None:
 
 
 def _describe(error: Exception) -> str:
-    """The error, and where it entered and left the code that is not this module's."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    """The error, and where it entered and left the code that is not the worker's or Python's."""
+    plumbing = str(Path(__file__).parent), "<frozen", pkgutil.__file__, importlib.__file__
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not frame.filename.startswith(plumbing)]
     places = dict.fromkeys(f"  at {f.filename}:{f.lineno}" for f in [*frames[:2], *frames[-1:]])
     return "\n".join([f"{type(error).__name__}: {error}", *places])

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from samefit.workers.wire import Message
 
 _LAST_WORDS_LINES = 6
 _SECONDS_TO_EXIT = 5
+_SECONDS_TO_SETTLE = 0.25
 _ERRORS = {"memory": OutOfMemoryError, "not applicable": NotApplicableError}
 
 
@@ -63,6 +65,12 @@ class Worker:
             raise _ERRORS.get(reply["kind"], CellError)(reply["error"])
         return reply
 
+    def wait_until_quiet(self) -> None:
+        """Thread pools spin for a while after their work, and would slow another worker's fit."""
+        end = time.monotonic() + _SECONDS_TO_SETTLE
+        while self._is_computing() and time.monotonic() < end:
+            time.sleep(0.001)
+
     def close(self) -> None:
         """Kill the worker, and any compiler that it started. It holds nothing worth saving."""
         self.kill()
@@ -79,6 +87,14 @@ class Worker:
             self._killed = True
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _is_computing(self) -> bool:
+        """Only Linux can tell."""
+        for thread in Path(f"/proc/{self.pid}/task").glob("*"):
+            with contextlib.suppress(OSError):  # It has just ended.
+                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+        return False
 
     def _time_out(self) -> None:
         self._timed_out = True

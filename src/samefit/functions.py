@@ -1,0 +1,33 @@
+"""A user's own training function, `path/to/file.py:name`, as an implementation."""
+
+from pathlib import Path
+
+from samefit import settings
+from samefit.contract import Implementation
+from samefit.errors import UsageError
+
+# Its arithmetic is the user's own business, but no worker may take a whole card.
+_SWITCHES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+
+
+def names_a_function(text: str) -> bool:
+    return text.endswith(".py") or ".py:" in text
+
+
+def locate(text: str) -> tuple[Path, str]:
+    """The file, as an absolute path, and the function's name."""
+    file, _, name = text.rpartition(":")
+    if not (file and name.isidentifier()):
+        raise UsageError(f"{text!r} names no function; write it as file.py:fit.")
+    return Path(file).expanduser().resolve(), name
+
+
+def as_implementation(file: Path, name: str) -> Implementation:
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}, in which to find {name!r}.")
+    return Implementation(
+        backend="samefit.workers.function_backend:FunctionBackend",
+        packages=(),
+        methods=("sgd",),
+        switches=lambda setup: _SWITCHES | {settings.FUNCTION: f"{file}:{name}"},
+    )
