@@ -3,18 +3,35 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from samefit.errors import UsageError
+from samefit.errors import InstallError, UsageError
 
 if TYPE_CHECKING:
+    from samefit.comparison.bisection import bisect
+    from samefit.comparison.driver import compare
     from samefit.history.frame import load_runs
     from samefit.results import Run
     from samefit.runner import run
 
-__all__ = ["Run", "UsageError", "__version__", "load_runs", "run"]
+__all__ = [
+    "InstallError",
+    "Run",
+    "UsageError",
+    "__version__",
+    "bisect",
+    "compare",
+    "load_runs",
+    "run",
+]
 __version__ = "0.1.0"
 
 # Imported on first use, so that `samefit --help` and workers do not load the whole harness.
-_HOMES = {"Run": "samefit.results", "load_runs": "samefit.history.frame", "run": "samefit.runner"}
+_HOMES = {
+    "Run": "samefit.results",
+    "bisect": "samefit.comparison.bisection",
+    "compare": "samefit.comparison.driver",
+    "load_runs": "samefit.history.frame",
+    "run": "samefit.runner",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ CHOICES = ("tf32", "deterministic")
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
 DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64"}
 DEFAULT_OUT = "reports"
+DEFAULT_THRESHOLD = "5%"
 DEFAULT_TIMEOUT_SECONDS = 600
 
 

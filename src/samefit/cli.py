@@ -7,17 +7,24 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from samefit import __version__
-from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS
-from samefit.errors import ExitStatus, UsageError
+from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
+from samefit.errors import ExitStatus, InstallError, UsageError
 
 _EXIT_STATUSES = (
-    "Exit status: 0 all is well; 1 a wrong answer; 2 bad usage; 3 no verdict (a crash, a missing "
-    "device or framework, or nothing ran)."
+    "Exit status: 0 all is well; 1 a wrong answer, a difference or a slowdown; 2 bad usage; 3 no "
+    "verdict (a crash, a missing device or framework, an inconclusive comparison, or nothing ran)."
 )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(argv))
+    parser = _parser()
+    arguments, late = parser.parse_known_args(argv)
+    options = vars(arguments)
+    # argparse takes no study that comes after an option, once it has passed the other positionals.
+    if "studies" not in options or any(word.startswith("-") for word in late):
+        parser.parse_args(argv)
+    elif late:
+        options["studies"] = [*options["studies"], *late]
     try:
         status: int = import_module(f"samefit.commands.{options.pop('command')}").main(**options)
     except UsageError as error:
@@ -27,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         needs = "this command needs it, and `pip install .` in samefit's source brings it"
         return _stop(ExitStatus.NO_VERDICT, f"{error}; {needs}")
-    except (OSError, MemoryError) as error:
+    except (OSError, MemoryError, InstallError) as error:
         return _stop(ExitStatus.NO_VERDICT, str(error) or "out of memory")
     except Exception:
         # Python's own status for this is 1, which here would mean a wrong answer.
@@ -60,7 +67,34 @@ def _parser() -> argparse.ArgumentParser:
             )
         return command
 
-    _add_run_options(add_command("run", "Fit, verify and time studies."))
+    run = add_command("run", "Fit, verify and time studies.")
+    _add_run_options(run)
+    run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
+    compare = add_command("compare", "Do two sides give the same answers, at the same speed?")
+    compare.add_argument(
+        "base",
+        metavar="BASE",
+        help='`current`, requirements ("jax==0.10.1"), a Python interpreter, a git revision, a '
+        "function (file.py:fit) or a stored run",
+    )
+    compare.add_argument("new", metavar="NEW", help="likewise")
+    bisect = add_command("bisect", "Find the first release that changed an answer or a speed.")
+    bisect.add_argument("package", metavar="PACKAGE", help="such as jax")
+    bisect.add_argument("good", metavar="GOOD", help="a version from before the change")
+    bisect.add_argument("bad", metavar="BAD", help="a version that has it")
+    for command in (compare, bisect):
+        _add_run_options(command)
+        command.add_argument(
+            "--threshold",
+            metavar="PERCENT",
+            default=DEFAULT_THRESHOLD,
+            help="the smallest change in speed that matters (default: %(default)s)",
+        )
+        command.add_argument(
+            "--budget", metavar="SECONDS", help="for one comparison (default: 30 for each cell)"
+        )
+    envs = add_command("envs", "List or remove the environments that comparisons have built.")
+    envs.add_argument("--remove", nargs="+", default=[], metavar="NAME", help="names, or `all`")
     report = add_command("report", "Write the latest run and its history as a page.", json=False)
     report.add_argument("--out", metavar="FILE", help="default: report.html beside the runs")
     report.add_argument(
@@ -118,9 +152,8 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
         "--out",
         metavar="DIR",
         default=DEFAULT_OUT,
-        help="where runs are stored (default: %(default)s)",
+        help="where results are stored (default: %(default)s)",
     )
-    run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
     run.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
     run.add_argument(
         "--timeout",

@@ -15,6 +15,14 @@ class UsageError(ValueError):
     """The request itself is wrong. The message names the bad value and the valid ones."""
 
 
+class InstallError(RuntimeError):
+    """An environment could not be built. The message has the installer's own words."""
+
+
+class UnsatisfiableError(InstallError, UsageError):
+    """No releases meet the requirements."""
+
+
 class CellError(RuntimeError):
     """One cell has no verdict: a crash, a time-out, a missing device or compiler."""
 

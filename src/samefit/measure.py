@@ -12,6 +12,8 @@ from samefit.results import CellResult, Timing
 from samefit.sampling import sample_steadily
 from samefit.session import Session
 
+FAILURES = WrongAnswerError, CellError, NotApplicableError, MemoryError
+
 
 def measure(session: Session, cell: Cell) -> CellResult:
     """A cell with choices is followed by the plain one, which shows their cost.
@@ -30,6 +32,20 @@ def measure(session: Session, cell: Cell) -> CellResult:
     return replace(result, cost=cost)
 
 
+def failure(session: Session, cell: Cell, error: Exception) -> CellResult:
+    """The result of a cell that raised one of `FAILURES`."""
+    if isinstance(error, WrongAnswerError):
+        judge = session.judge(cell)
+        verdict = judge.with_figures(error.verdict, error.path)
+        diagnostics = describe_fit(judge.problem, error.path)
+        return CellResult(cell, "failed", str(error), verdict, diagnostics=diagnostics)
+    if isinstance(error, OutOfMemoryError | MemoryError):
+        on_card = cell.setup.on_gpu and isinstance(error, OutOfMemoryError)
+        where = session.witness(cell.device).describe_memory() if on_card else "the host"
+        return CellResult(cell, "error", f"out of memory on {where}; try fewer --rows\n{error}")
+    return CellResult(cell, "error" if isinstance(error, CellError) else "skipped", str(error))
+
+
 def _attempt(session: Session, cell: Cell) -> CellResult:
     try:
         try:
@@ -38,29 +54,13 @@ def _attempt(session: Session, cell: Cell) -> CellResult:
             # Frameworks keep the memory of earlier cells, which must not count against this one.
             session.clear(cell.device)
             return _verify_and_time(session, cell)
-    except WrongAnswerError as error:
-        judge = session.judge(cell)
-        verdict = judge.with_figures(error.verdict, error.path)
-        diagnostics = describe_fit(judge.problem, error.path)
-        return CellResult(cell, "failed", str(error), verdict, diagnostics=diagnostics)
-    except (OutOfMemoryError, MemoryError) as error:
-        on_card = cell.setup.on_gpu and isinstance(error, OutOfMemoryError)
-        where = session.witness(cell.device).describe_memory() if on_card else "the host"
-        return CellResult(cell, "error", f"out of memory on {where}; try fewer --rows\n{error}")
-    except CellError as error:
-        return CellResult(cell, "error", str(error))
-    except NotApplicableError as error:
-        return CellResult(cell, "skipped", str(error))
+    except FAILURES as error:
+        return failure(session, cell, error)
 
 
 def _verify_and_time(session: Session, cell: Cell) -> CellResult:
     with session.prepare(cell) as prepared:
-        first = prepared.fit()
-        try:
-            verdict = prepared.verify(first)
-        except WrongAnswerError:
-            prepared.inspect()  # If the wrong precision is the cause, that is the better report.
-            raise
+        first, verdict = prepared.first_fit()
         witness = session.witness(cell.device) if cell.setup.on_gpu else None
         steady = sample_steadily(prepared, first, witness)
     timing = Timing(

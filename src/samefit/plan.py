@@ -86,8 +86,7 @@ class Selection:
                     key = name, impl, method, mode, device, dtype
                     yield Cell(*key, rows, seed, precision, deterministic)
 
-    def why_not_applicable(self, cell: Cell) -> str | None:
-        implementation = self.implementations[cell.impl]
+    def why_not_applicable(self, cell: Cell, implementation: Implementation) -> str | None:
         for asked, offered in (
             (cell.method, implementation.methods),
             (kind_of(cell.device), implementation.devices),
@@ -114,7 +113,7 @@ def select(
     deterministic: bool = False,
 ) -> Selection:
     installed = registry.implementation_names()
-    own = [name for name in _split(impl or ()) if functions.names_a_function(name)]
+    own = [name for name in split_names(impl or ()) if functions.names_a_function(name)]
     named = _choose("implementation", impl, [*installed, *own])
     loaded = {
         name: functions.as_implementation(*functions.locate(name))
@@ -159,7 +158,7 @@ def whole_number(name: str, value: Number, low: int, high: int) -> int:
 def _devices(given: Names) -> list[str]:
     if given is None:
         return list(DEVICES) if settings.gpu_is_required() else []
-    names = _split(given)
+    names = split_names(given)
     cards = [name for name in names if re.fullmatch(r"gpu:(0|[1-9][0-9]{0,2})", name)]
     chosen = _choose("device", names, dict.fromkeys([*DEVICES, "gpu:1", *cards]))
     # One name for one card, or its history would split in two.
@@ -175,7 +174,7 @@ def _ladder(given: Number | Iterable[Number], studies: dict[str, Study]) -> list
                 f"in rows {listed!r}, a comma could group digits or separate numbers. Write each "
                 "number without commas, as in 100000 or 1e3,1e5, or give --rows once for each."
             )
-    rungs = sorted({whole_number("rows", rung, 1, MAX_ROWS) for rung in _split(lists) or [""]})
+    rungs = sorted({whole_number("rows", rung, 1, MAX_ROWS) for rung in split_names(lists) or [""]})
     if len(rungs) > MAX_RUNGS:
         raise UsageError(f"a ladder has at most {MAX_RUNGS} numbers of rows, not {len(rungs)}.")
     for name, study in studies.items():
@@ -192,7 +191,7 @@ def _choose(kind: str, given: Names, valid: Collection[str]) -> list[str]:
     """The distinct names in a comma list, or in several. Empty only if none was given."""
     if given is None:
         return []
-    names = _split(given)
+    names = split_names(given)
     if not names:
         raise UsageError(f"no {kind} was named. Choose from: {', '.join(valid)}.")
     for name in names:
@@ -200,6 +199,6 @@ def _choose(kind: str, given: Names, valid: Collection[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _split(given: str | Iterable[str]) -> list[str]:
+def split_names(given: str | Iterable[str]) -> list[str]:
     lists = [given] if isinstance(given, str) else given
     return [name.strip() for listed in lists for name in listed.split(",") if name.strip()]

@@ -19,6 +19,10 @@ from samefit.workers.worker import Worker
 _handles = count()
 
 
+def hash_of(path: Array) -> str:
+    return hashlib.sha256(path.tobytes()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Sample:
     """`compiles` is how often the framework traced or compiled meanwhile, if it can tell."""
@@ -30,7 +34,7 @@ class Sample:
 
     @property
     def answer_hash(self) -> str:
-        return hashlib.sha256(self.outcome.path.tobytes()).hexdigest()
+        return hash_of(self.outcome.path)
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,15 @@ class PreparedCell:
         """Run the whole fit once. Its time counts for nothing until `verify` has returned."""
         steady, self._fitted = self._fitted, True
         return self._fit(self._handle, steady=steady)
+
+    def first_fit(self) -> tuple[Sample, Verdict]:
+        """Fit and verify. If the wrong precision caused a wrong answer, that is what is raised."""
+        first = self.fit()
+        try:
+            return first, self.verify(first)
+        except WrongAnswerError:
+            self.inspect()
+            raise
 
     def verify(self, sample: Sample) -> Verdict:
         """Raises WrongAnswerError, or CellError if this is not the fit that was asked for."""

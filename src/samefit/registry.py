@@ -18,11 +18,11 @@ from samefit.study import Study
 
 
 def study_names() -> list[str]:
-    return sorted(_entry_points("samefit.studies"))
+    return sorted(entry_points_in("samefit.studies"))
 
 
 def implementation_names() -> list[str]:
-    return sorted(_entry_points("samefit.implementations"))
+    return sorted(entry_points_in("samefit.implementations"))
 
 
 def load_study(name: str) -> Study:
@@ -60,7 +60,7 @@ def require_known(kind: str, name: str, valid: Collection[str]) -> None:
         raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")
 
 
-def _entry_points(group: str) -> dict[str, EntryPoint]:
+def entry_points_in(group: str) -> dict[str, EntryPoint]:
     installed = any(True for _ in distributions(name="samefit"))
     declared = {} if installed else _open_source_tree()[group]
     points = {name: EntryPoint(name, value, group) for name, value in declared.items()}
@@ -78,7 +78,7 @@ def _open_source_tree() -> dict[str, dict[str, str]]:
 
 
 def _load(group: str, kind: str, name: str) -> Any:
-    points = _entry_points(group)
+    points = entry_points_in(group)
     require_known(kind, name, sorted(points))
     try:
         return points[name].load()

@@ -127,12 +127,12 @@ class Run:
             "studies": self.studies,
             "cells": [result.to_dict() for result in self.cells],
         }
-        return json.dumps(_null_where_not_finite(document), allow_nan=False)
+        return json.dumps(null_where_not_finite(document), allow_nan=False)
 
 
-def _null_where_not_finite(value: Any) -> Any:
+def null_where_not_finite(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _null_where_not_finite(item) for key, item in value.items()}
+        return {key: null_where_not_finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_null_where_not_finite(item) for item in value]
+        return [null_where_not_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,6 +1,7 @@
 """A selection brought to life: its workers, its judges, and its cells ready to be fitted."""
 
 import contextlib
+import threading
 from typing import Self
 
 from threadpoolctl import threadpool_limits
@@ -8,24 +9,27 @@ from threadpoolctl import threadpool_limits
 from samefit import plan, registry
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS, DEVICES, Cell, Setup, kind_of
 from samefit.checks.judge import Judge
+from samefit.contract import Implementation
 from samefit.errors import CellError, NotApplicableError
 from samefit.gpu.cards import find_card, why_no_gpu
 from samefit.gpu.witness import Witness
 from samefit.machine import usable_cores
 from samefit.plan import Number, Selection
 from samefit.prepared import PreparedCell
-from samefit.workers.launch import Launch
+from samefit.workers.launch import HERE, Launch, Origin
 from samefit.workers.pool import WorkerFacts, WorkerPool
 
 _MAX_THREADS = 1024
 _MAX_TIMEOUT_SECONDS = 7 * 24 * 3600
 _MIN_WEIGHTS_FOR_THREADS = 10_000
+_MAX_KEPT_BYTES = 2**28
 
 
 class Session:
     """Shared by `samefit run` and the benchmark suites. Leaving it ends every worker.
 
-    Once it is entered, `workers` holds those that started, by implementation and setup.
+    Once it is entered, `workers` holds those that started, by implementation and setup. If it is
+    `lazy`, none starts until a cell needs it.
     """
 
     def __init__(
@@ -34,15 +38,17 @@ class Session:
         *,
         threads: Number | None = None,
         timeout: Number = DEFAULT_TIMEOUT_SECONDS,
+        lazy: bool = False,
     ) -> None:
         threads = usable_cores() if threads is None else threads
         self.threads = plan.whole_number("threads", threads, 1, _MAX_THREADS)
         self.timeout = plan.whole_number("timeout", timeout, 1, _MAX_TIMEOUT_SECONDS)
         self._why_no_gpu = None if selection.devices else why_no_gpu()
         self.workers: dict[tuple[str, Setup], WorkerFacts] = {}
-        self._selection = selection
+        self._selection, self._lazy = selection, lazy
         self._pool = WorkerPool(threads=self.threads, timeout=self.timeout)
         self._judges: dict[tuple[str, str, int], Judge] = {}
+        self._judging = threading.Lock()
         self._witnesses: dict[str, Witness] = {}
 
     def __enter__(self) -> Self:
@@ -50,7 +56,8 @@ class Session:
             # Idle BLAS threads spin for a while, which would disturb the next timed fit.
             stack.enter_context(threadpool_limits(1))
             stack.enter_context(self._pool)
-            self._start_workers()
+            if not self._lazy:
+                self._start_workers()
             self._cleanup = stack.pop_all()
         return self
 
@@ -70,23 +77,30 @@ class Session:
         return notes
 
     def judge(self, cell: Cell) -> Judge:
-        """Only the latest judge is kept, as a problem can take gigabytes."""
+        """Earlier judges are kept only while they are small, as a problem can take gigabytes."""
         key = cell.study, cell.method, cell.rows
-        if key not in self._judges:
-            self._judges.clear()
-            study = self._selection.studies[cell.study]
-            wide = study.hypothesis.size >= _MIN_WEIGHTS_FOR_THREADS
-            with threadpool_limits(self.threads) if wide else contextlib.nullcontext():
-                self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
-        return self._judges[key]
+        with self._judging:
+            if key not in self._judges:
+                problems = (judge.problem for judge in self._judges.values())
+                if sum(it.x.nbytes + it.order.nbytes for it in problems) > _MAX_KEPT_BYTES:
+                    self._judges.clear()
+                study = self._selection.studies[cell.study]
+                wide = study.hypothesis.size >= _MIN_WEIGHTS_FOR_THREADS
+                with threadpool_limits(self.threads) if wide else contextlib.nullcontext():
+                    self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
+            return self._judges[key]
 
-    def prepare(self, cell: Cell) -> PreparedCell:
-        """Raises NotApplicableError for a cell to skip, and CellError for one that cannot run."""
-        launch = self._launch(cell)
+    def prepare(
+        self, cell: Cell, implementation: Implementation | None = None, origin: Origin = HERE
+    ) -> PreparedCell:
+        """Raises NotApplicableError for a cell to skip, and CellError for one that cannot run.
+
+        A side of a comparison brings its own `implementation` and `origin`.
+        """
+        implementation = implementation or self._selection.implementations[cell.impl]
+        launch = self.launch(cell, implementation, origin)
         if kind_of(cell.device) not in self._pool.facts(launch).devices:
-            advice = registry.how_to_reach_gpu(
-                cell.impl, self._selection.implementations[cell.impl]
-            )
+            advice = registry.how_to_reach_gpu(cell.impl, implementation)
             raise (CellError if self._selection.devices else NotApplicableError)(advice)
         worker = self._pool.worker(launch)
         return PreparedCell(cell, self.judge(cell), worker, self._pool.facts(launch))
@@ -104,18 +118,18 @@ class Session:
         for worker in self._pool.living_on(device):
             worker.close()
 
-    def _launch(self, cell: Cell) -> Launch:
-        implementation = self._selection.implementations[cell.impl]
-        missing = registry.not_installed(cell.impl, implementation)
+    def launch(self, cell: Cell, implementation: Implementation, origin: Origin = HERE) -> Launch:
+        """Raises as `prepare` does, for all that can be known without starting a worker."""
+        missing = None if origin.python else registry.not_installed(cell.impl, implementation)
         if missing and self._selection.implementations_named:
             raise CellError(f"{cell.impl} is {missing}")
-        if reason := self._selection.why_not_applicable(cell):
+        if reason := self._selection.why_not_applicable(cell, implementation):
             raise NotApplicableError(reason)
         if missing:
             raise NotApplicableError(f"{cell.impl} is {missing}")
         if cell.setup.on_gpu:
             self.witness(cell.device)  # It must see the card before any worker is on it.
-        return Launch.of(cell.impl, implementation, cell.setup, self.threads)
+        return Launch.of(cell.impl, implementation, cell.setup, self.threads, origin)
 
     def _start_workers(self) -> None:
         """Each cell reports its own worker's trouble, so none is raised here."""
@@ -123,7 +137,8 @@ class Session:
         for cell in (each for chosen in self.cells() for each in (chosen, chosen.plain)):
             if (cell.impl, cell.setup) not in launches:
                 with contextlib.suppress(CellError, NotApplicableError):
-                    launches[cell.impl, cell.setup] = self._launch(cell)
+                    implementation = self._selection.implementations[cell.impl]
+                    launches[cell.impl, cell.setup] = self.launch(cell, implementation)
         self._pool.start_all(launches.values())
         for key, launch in launches.items():
             with contextlib.suppress(CellError):

@@ -9,10 +9,10 @@ from pathlib import Path
 from samefit.errors import UsageError
 
 
-def new_run_path(out: Path, started: datetime) -> Path:
+def new_run_path(out: Path, started: datetime, kind: str = "runs") -> Path:
     """A name that sorts by time and cannot collide, in a folder that is known to be writable."""
-    folder = out / "runs"
-    _require_writable(folder, f"store runs in {folder}", "Choose another folder with --out.")
+    folder = out / kind
+    _require_writable(folder, f"store {kind} in {folder}", "Choose another folder with --out.")
     return folder / f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.json"
 
 

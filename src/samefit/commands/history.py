@@ -8,9 +8,10 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from samefit import store
-from samefit.commands.report import read_and_warn
+from samefit.commands.report import warn_of
 from samefit.commands.terminal import plain_table, show
 from samefit.errors import ExitStatus
+from samefit.history.archive import read_archive
 from samefit.history.records import StoredRun
 from samefit.history.steps import Step
 from samefit.report.summary import Summary
@@ -20,7 +21,8 @@ _LISTED_RUNS = 20
 
 
 def main(*, runs: list[str], as_json: bool, every_run: bool, csv: str | None) -> int:
-    summary = Summary(read_and_warn(runs))
+    summary = Summary(read_archive(runs))
+    warn_of(summary.archive.left_out)
     if csv:
         from samefit.history.frame import to_csv, to_frame  # pandas is slow to import.
 

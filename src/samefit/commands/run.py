@@ -1,9 +1,9 @@
 """`samefit run`"""
 
-from pathlib import Path
 from typing import Any
 
 from samefit import store
+from samefit.commands.new_page import write_page
 from samefit.commands.run_table import describe_run
 from samefit.commands.terminal import progress_line, show
 from samefit.report.junit import render_junit
@@ -19,16 +19,7 @@ def main(*, studies: list[str], as_json: bool, junit: str | None, **options: Any
         print(record.to_json(), flush=True)
     if junit_file:
         store.write_atomically(junit_file, render_junit(record))
-    assert record.path is not None
-    show(_write_report(record.path), stderr=as_json)
+    stored = record.path
+    assert stored is not None
+    show(write_page(lambda report: report.report_on_new_run(stored)), stderr=as_json)
     return record.exit_status
-
-
-def _write_report(stored: Path) -> str:
-    """The verdict stands even on a host that cannot make the page."""
-    try:
-        from samefit.commands.report import report_on_new_run
-
-        return f"Report: {report_on_new_run(stored)}"
-    except (ImportError, OSError, ValueError) as error:
-        return f"No report was written ({error}); `samefit report` can make it from the stored run."

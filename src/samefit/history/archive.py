@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -17,6 +18,7 @@ from samefit.results import FORMAT
 Source = str | os.PathLike[str]
 
 _MAX_FILE_BYTES = 64 * 2**20  # A run of every built-in cell is under 1 MiB.
+UNREADABLE = OSError, ValueError, RecursionError, msgspec.ValidationError
 
 
 class NewerFormatError(ValueError):
@@ -44,7 +46,7 @@ def _collector_paused() -> Iterator[None]:
 
 
 @_collector_paused()
-def read_archive(sources: Iterable[Source]) -> Archive:
+def read_archive(sources: Iterable[Source], *, may_be_empty: bool = False) -> Archive:
     """Each source is a run's file, an output folder, or a folder of runs.
 
     Raises UsageError if a source is missing, a file asked for by name is of a newer format, or
@@ -59,7 +61,7 @@ def read_archive(sources: Iterable[Source]) -> Archive:
             if file in paths:
                 raise UsageError(f"{file}: {error}") from None
             archive.left_out.append(f"{file}: {error}")
-        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        except UNREADABLE as error:
             archive.left_out.append(f"{file}: damaged, or not a samefit run ({error})")
         else:
             # A copy of a run is not a second measurement.
@@ -67,7 +69,7 @@ def read_archive(sources: Iterable[Source]) -> Archive:
             if identity not in seen:
                 seen.add(identity)
                 archive.runs.append(run)
-    if not archive.runs:
+    if not (archive.runs or may_be_empty):
         where = ", ".join(map(str, paths))
         raise UsageError(
             "\n".join([f"no readable run in {where}; `samefit run` stores one.", *archive.left_out])
@@ -77,6 +79,11 @@ def read_archive(sources: Iterable[Source]) -> Archive:
 
 
 def read_run(file: Path) -> StoredRun:
+    return msgspec.convert(read_document(file) | {"name": file.stem}, StoredRun)
+
+
+def read_document(file: Path) -> dict[str, Any]:
+    """A stored run or comparison, in a format that this release knows."""
     if file.stat().st_size > _MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {_MAX_FILE_BYTES // 2**20} MiB")
     document = json.loads(file.read_bytes(), parse_constant=lambda _: None)
@@ -87,7 +94,7 @@ def read_run(file: Path) -> StoredRun:
         raise NewerFormatError(
             f"it is in format {version}, and this samefit reads up to {FORMAT}; upgrade samefit"
         )
-    return msgspec.convert(document | {"name": file.stem}, StoredRun)
+    return document
 
 
 def _files_in(path: Path) -> list[Path]:

@@ -46,6 +46,11 @@ def changes_between(before: Point, after: Point) -> list[str]:
     ]
 
 
+def is_unchanged(before: Point, after: Point) -> bool:
+    # Hosted CI runners have a new name every time.
+    return all(change.startswith("host:") for change in changes_between(before, after))
+
+
 def _surroundings(point: Point) -> dict[str, object]:
     environment = point.run.environment
     worker = point.run.worker_of(point.result)

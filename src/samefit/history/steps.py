@@ -10,7 +10,7 @@ from typing import Literal
 from asv.step_detect import solve_potts_approx
 
 from samefit.checks.optimum import TOLERANCE
-from samefit.history.series import Point, Series, changes_between
+from samefit.history.series import Point, Series, changes_between, is_unchanged
 from samefit.units import format_seconds
 
 _SMALLEST_STEP = math.log(1.05)
@@ -88,8 +88,7 @@ def _in_time(series: Series) -> Iterator[Step]:
         return changes_between(timed[index - 1], timed[index])
 
     def explained(index: int) -> bool:
-        # Hosted CI runners have a new name every time.
-        return any(not change.startswith("host:") for change in changes_at(index))
+        return not is_unchanged(timed[index - 1], timed[index])
 
     for index, before, after in level_shifts([point.result.steady for point in timed], explained):
         ratio = after / before

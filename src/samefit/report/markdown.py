@@ -4,7 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from samefit.comparison.record import Comparison
 from samefit.history.records import StoredCell
+from samefit.report.comparison import side_by_side
+from samefit.report.sources import Sources
 from samefit.report.summary import Summary
 from samefit.units import format_seconds
 
@@ -12,7 +15,39 @@ _MARKS = {0: "✅", 1: "❌", 3: "⚠️"}
 _MAX_ITEMS, _MAX_CHARACTERS = 10, 300
 
 
-def render_markdown(summary: Summary) -> str:
+def render_markdown(sources: Sources) -> str:
+    parts = [_of_run(sources.summary)] if sources.summary else []
+    if sources.comparison:
+        parts.insert(0 if sources.comparison_leads else 1, _of_comparison(sources.comparison))
+    return "\n\n".join(block for blocks in parts for block in blocks if block) + "\n"
+
+
+def _of_comparison(comparison: Comparison) -> list[str]:
+    columns = "steady fit", "first fit", "peak memory"
+    table = [_row(["fit", "answer", "speed", *columns]), _row(["---"] * 6)]
+    remarks = []
+    for cell in comparison.cells:
+        name, figures = cell.name(with_rows=comparison.is_ladder), side_by_side(cell)
+        speed = f"{cell.speed or 'not compared'} {cell.ratio_in_words}"
+        texts = [name, cell.answer_in_words, speed, *(figures[column] for column in columns)]
+        mark = "❌ " if cell.is_regression else ""
+        table.append(_row([mark + _text(name), *map(_text, texts[1:])]))
+        said = dict.fromkeys(filter(None, [cell.reason, *cell.base.warnings, *cell.new.warnings]))
+        remarks += [f"{name}: {remark}" for remark in said]
+    versions = ", ".join(_text(str(change)) for change in comparison.versions)
+    return [
+        f"### {_MARKS[comparison.exit_status]} samefit compare: {comparison.conclusion}",
+        f"{_text(comparison.base)} (base) against {_text(comparison.new)} (new): "
+        f"{comparison.tally}, at a threshold of {comparison.threshold * 100:g}%. "
+        f"Compared on {_text(comparison.started[:10])}, on {_text(comparison.hardware)}.",
+        "\n".join(table) if comparison.cells else "",
+        f"Versions that differ: {versions or 'none'}.",
+        _bullets([*remarks, *comparison.notes]),
+        *_repeat(comparison.command),
+    ]
+
+
+def _of_run(summary: Summary) -> list[str]:
     run = summary.run
     header = ["study", "fit", *summary.implementations]
     table = [_row(map(_text, header)), _row(["---"] * len(header))]
@@ -39,7 +74,7 @@ def render_markdown(summary: Summary) -> str:
         f"{step.series.cell}: {step.description}. Changed: {step.cause}"
         for step in summary.recent_steps
     ]
-    blocks = [
+    return [
         f"### {_MARKS[run.exit_status]} samefit: {summary.conclusion}",
         f"{summary.tally}, on {_text(run.environment.machine.hardware)}. "
         "Times are medians of steady fits, with a clear winner in bold.",
@@ -48,10 +83,12 @@ def render_markdown(summary: Summary) -> str:
         *_section("The cost of the chosen arithmetic", costs),
         *_section("CPU and GPU", crossovers),
         *_section("Changes in the history", steps),
-        "Repeat it with:",
-        "\n".join(f"    {line}" for line in summary.command.splitlines()),
+        *_repeat(summary.command),
     ]
-    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _repeat(command: str) -> list[str]:
+    return ["Repeat it with:", "\n".join(f"    {line}" for line in command.splitlines())]
 
 
 def _outcome(summary: Summary, cell: StoredCell) -> str:

@@ -5,13 +5,15 @@ from functools import partial
 import jinja2
 
 from samefit.report import history_charts, ladder_charts, speed_charts, vega
+from samefit.report.comparison import ratio_chart, side_by_side
 from samefit.report.recovery_charts import recovery_charts
+from samefit.report.sources import Sources
 from samefit.report.study_charts import representatives, study_charts
-from samefit.report.summary import Summary
 from samefit.units import format_bytes, format_seconds
 
 
-def render_page(summary: Summary) -> str:
+def render_page(sources: Sources) -> str:
+    summary = sources.summary
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("samefit.report"),
         autoescape=True,
@@ -32,8 +34,15 @@ def render_page(summary: Summary) -> str:
         representatives,
         history_charts.history_charts,
     )
-    environment.globals.update({helper.__name__: partial(helper, summary) for helper in helpers})
+    if summary:
+        environment.globals.update({it.__name__: partial(it, summary) for it in helpers})
     environment.globals.update(
-        summary=summary, run=summary.run, max_charts=history_charts.MAX_CHARTS
+        summary=summary,
+        run=summary and summary.run,
+        max_charts=history_charts.MAX_CHARTS,
+        comparison=sources.comparison,
+        comparison_leads=sources.comparison_leads,
+        side_by_side=side_by_side,
+        ratio_chart=ratio_chart,
     )
     return environment.get_template("page.html").render(vega=vega.script())

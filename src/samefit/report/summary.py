@@ -1,10 +1,10 @@
 """What both the page and the Markdown summary say about a run."""
 
-import shlex
 from dataclasses import dataclass
 from functools import cached_property
 
 from samefit.cell import Cell
+from samefit.command_line import command_line
 from samefit.history.archive import Archive
 from samefit.history.records import StoredCell, StoredRun
 from samefit.history.series import Series, split_into_series
@@ -111,15 +111,7 @@ class Summary:
         """The command line that repeats the run."""
         options = dict(self.run.options)
         options["impl"] = options.get("impl") or list(self._implementations_that_ran)
-        words = ["samefit", "run", *_words(options.pop("studies", None))]
-        for name, value in sorted(options.items()):
-            if isinstance(value, bool):
-                words += [f"--{name}"] * value
-            elif name == "rows":  # Joined by commas, they could read as one number.
-                words += [word for rows in _words(value) for word in ("--rows", rows)]
-            elif listed := _words(value):
-                words += [f"--{name}", ",".join(listed)]
-        return shlex.join(words)
+        return command_line(["run"], options)
 
     @property
     def _implementations_that_ran(self) -> list[str]:
@@ -138,9 +130,3 @@ def varied_fields(cells: list[Cell]) -> list[str]:
 
 def describe_variant(cell: Cell, varied: list[str]) -> str:
     return " ".join(filter(None, [*(getattr(cell, name) for name in varied), cell.choices]))
-
-
-def _words(value: object) -> list[str]:
-    return (
-        list(map(str, value)) if isinstance(value, list) else [] if value is None else [str(value)]
-    )

@@ -1,5 +1,6 @@
 """Everything that a worker is started with. Cells with equal launches share a worker."""
 
+import os
 import shutil
 import sys
 from dataclasses import dataclass
@@ -18,9 +19,25 @@ _THREAD_SWITCHES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 
 
 @dataclass(frozen=True)
+class Origin:
+    """Where a worker's code comes from, if not from here. Those of two names share no worker.
+
+    `folders` come before all others on its path.
+    """
+
+    name: str = ""
+    python: str | None = None
+    folders: tuple[str, ...] = ()
+
+
+HERE = Origin()
+
+
+@dataclass(frozen=True)
 class Launch:
     """`folders` are searched for samefit's packages and the backend's, and for no others."""
 
+    origin: str
     python: str
     folders: tuple[str, ...]
     backend: str
@@ -31,7 +48,14 @@ class Launch:
     deterministic: bool
 
     @classmethod
-    def of(cls, name: str, implementation: Implementation, setup: Setup, threads: int) -> Self:
+    def of(
+        cls,
+        name: str,
+        implementation: Implementation,
+        setup: Setup,
+        threads: int,
+        origin: Origin = HERE,
+    ) -> Self:
         """Raises CellError if the card or the interpreter is missing."""
         switches = {
             **dict.fromkeys(_THREAD_SWITCHES, str(threads)),
@@ -39,10 +63,14 @@ class Launch:
             "CUDA_VISIBLE_DEVICES": find_card(setup.device).uuid if setup.on_gpu else "",
             **implementation.switches(setup),
         }
-        homes = map(_folder_of, ("samefit", _package_of(implementation.backend)))
+        if origin.folders:
+            inherited = filter(None, [os.environ.get("PYTHONPATH")])
+            switches["PYTHONPATH"] = os.pathsep.join([*origin.folders, *inherited])
+        homes = map(_folder_of, ("samefit", package_of(implementation.backend)))
         return cls(
-            _interpreter(name),
-            tuple(dict.fromkeys(filter(None, [*homes, *sys.path]))),
+            origin.name,
+            origin.python or interpreter_for(name),
+            tuple(dict.fromkeys(filter(None, [*origin.folders, *homes, *sys.path]))),
             implementation.backend,
             tuple(implementation.packages),
             tuple(sorted(switches.items())),
@@ -53,12 +81,12 @@ class Launch:
 
     def command(self, parent: int, scratch: str) -> list[str]:
         boot = Path(__file__).with_name("boot.py")
-        lent = _package_of(self.backend), *self.folders
+        lent = package_of(self.backend), *self.folders
         # -P: a user's own `torch.py` in the working directory must not be imported.
         return [self.python, "-P", str(boot), str(parent), scratch, *lent]
 
 
-def _interpreter(name: str) -> str:
+def interpreter_for(name: str) -> str:
     named = settings.own_interpreter(name)
     if named is None:
         return sys.executable
@@ -70,7 +98,7 @@ def _interpreter(name: str) -> str:
     )
 
 
-def _package_of(backend: str) -> str:
+def package_of(backend: str) -> str:
     return backend.partition(":")[0].partition(".")[0]
 
 

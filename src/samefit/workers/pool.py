@@ -29,6 +29,7 @@ class WorkerPool:
     def __init__(self, *, threads: int, timeout: float) -> None:
         self.threads = threads
         self._timeout = timeout
+        self._closed = False
         self._workers: dict[Launch, Worker] = {}
         self._starts: dict[Launch, WorkerFacts | CellError] = {}
 
@@ -36,7 +37,8 @@ class WorkerPool:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for worker in self._workers.values():
+        self._closed = True
+        for worker in list(self._workers.values()):
             worker.close()
 
     def facts(self, launch: Launch) -> WorkerFacts:
@@ -78,6 +80,8 @@ class WorkerPool:
                 raise
 
     def _start(self, launch: Launch) -> WorkerFacts | CellError:
+        if self._closed:  # By an interrupt, while another thread was preparing a cell.
+            return CellError("interrupted")
         device = kind_of(launch.device)
         try:
             self._workers[launch] = worker = Worker(launch, timeout=self._timeout)
