@@ -22,7 +22,7 @@ export SAMEFIT_PYTHON_KERAS ?= $(call cuda_python,keras)
 export SAMEFIT_PYTHON_TORCH ?= $(call cuda_python,torch)
 export SAMEFIT_PYTHON_KERAS_TORCH ?= $(call cuda_python,torch)
 
-.PHONY: run test lint bench asv cuda gpu summary history-pull history-push site
+.PHONY: run test lint bench calibrate asv cuda gpu summary history-pull history-push site
 
 run: $(FRAMEWORKS)
 	$(RUN) samefit run $(ARGS)
@@ -40,6 +40,9 @@ lint: $(DEV)
 
 bench: $(PEERS)
 	$(RUN) benchmarks.peers $(ARGS)
+
+calibrate: $(DEV)
+	$(RUN) benchmarks.calibration $(ARGS)
 
 # In an existing environment, asv saves nothing unless it is told the commit.
 asv: $(DEV)

@@ -153,3 +153,24 @@ def test_a_study_with_no_estimate(browser, install, samefit_command):
     with opened(browser) as page:
         assert "not identified" in page.inner_text("#recovery")
         assert "GPU not found" in page.inner_text("#verdict")
+
+
+@pytest.mark.parametrize(("runs", "width"), [(0, 1280), (2, 360)])
+def test_a_comparison(browser, samefit_command, runs, width):
+    def edit(number, run):
+        if number == 2:
+            scale_times(find_cell(run), 3)
+            fail(find_cell(run, "tanh"), HOSTILE)
+            upgrade(run, "jax", HOSTILE)
+
+    write_history("stored", 2, edit)
+    write_history("reports", runs)
+    line = "compare stored/runs/run1.json stored/runs/run2.json"
+    assert samefit_command(line)[0] == ExitStatus.WRONG_ANSWER
+    with opened(browser, viewport={"width": width, "height": 800}) as page:
+        assert page.locator("h1").first.inner_text() == "The answers changed"
+        charts = charts_by_section(page)
+        assert (len(charts), charts["comparison"]) == (7 if runs else 1, 1)
+        assert f"jax 0.10.2 → {HOSTILE}" in page.inner_text("#comparison")
+        assert "changed, gap 0, new is wrong" in page.inner_text("#comparison table")
+        assert page.evaluate("window.hacked") is None

@@ -3,17 +3,42 @@
 import os
 import platform
 import re
+import time
 from pathlib import Path
 from typing import Any
 
 from samefit.errors import CellError
 from samefit.gpu.cards import driver_versions, installed_cards
 
+_SECONDS_TO_WATCH = 0.15
+
 
 def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def spare_cores() -> set[int]:
+    """The usable cores that other programs leave idle, if they keep some busy but not all."""
+    if not Path("/proc/stat").exists():
+        return set()
+    before = _ticks()
+    time.sleep(_SECONDS_TO_WATCH)
+    usable = os.sched_getaffinity(0)
+    busy = {
+        core
+        for core, (working, idle) in _ticks().items()
+        if core in before and working - before[core][0] > idle - before[core][1]
+    }
+    return usable - busy if usable & busy else set()
+
+
+def _ticks() -> dict[int, tuple[int, int]]:
+    """For each core, the time that it has spent working and idle."""
+    lines = re.findall(r"^cpu(\d+) (.*)", Path("/proc/stat").read_text(), re.MULTILINE)
+    times = {int(core): list(map(int, line.split())) for core, line in lines}
+    return {core: (sum(spent[:3]), sum(spent[3:5])) for core, spent in times.items()}
 
 
 def describe_machine() -> dict[str, Any]:

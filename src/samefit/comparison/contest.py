@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from statistics import median
@@ -27,7 +27,10 @@ _WORST_FIRST: tuple[Status, ...] = "failed", "error", "skipped", "passed"
 
 
 class Contest:
-    """`rule` is None if only answers are compared. `report` is called around each round."""
+    """`rule` is None if only answers are compared. `report` is called before each round.
+
+    Interleaved samples keep to `cores`, if there are any.
+    """
 
     def __init__(
         self,
@@ -35,15 +38,16 @@ class Contest:
         cell: Cell,
         sides: tuple[Side, Side],
         rule: Rule | None,
+        cores: Collection[int],
         report: Callable[[str], object],
     ) -> None:
         self._session, self._cell, self._sides = session, cell, sides
-        self._rule, self._report = rule, report
+        self._rule, self._cores, self._report = rule, cores, report
         self._answers: dict[int, Answer] = {}
         # For each side, the samples of each process.
         self._seconds: tuple[list[list[float]], ...] = [], []
         self._disturbed = False
-        self._speed: Speed | None = None
+        self.result: ComparedCell | None = None  # As of the latest round.
         for index, side in enumerate(sides):
             if isinstance(side, StoredSide):
                 self._answers[index] = side.answer(cell)
@@ -72,36 +76,30 @@ class Contest:
             turn.close()
             if turn.fault or index not in self._answers:
                 self._answers[index] = turn.answer()
-        if self._rule is None or self._status != "passed" or self._other_problem():
-            self._speed = None
+        self.result = self._conclude()
+        if self.result.ratio is None:
             return True
-        self._speed = self._judge_speed(self._rule)
         if len(turns) == 2:
-            return self._speed.verdict != "inconclusive"
-        alarming = self._speed.verdict in ("slower", "faster")
+            return self.result.speed != "inconclusive"
+        alarming = self.result.speed in ("slower", "faster")
         return not (turns and alarming and number < _ROUNDS_TO_CONFIRM)
 
-    def result(self) -> ComparedCell | None:
-        """None until it has had a round."""
-        if len(self._answers) < 2 or (self._rule and self._status == "passed" and not self._heard):
-            return None
-        base, new = (self._side_result(index) for index in range(2))
-        found: dict[str, Any] = {"status": self._status, "reason": self._reason()}
+    def _conclude(self) -> ComparedCell:
+        found: dict[str, Any] = {"speed": "inconclusive" if self._rule else None}
         if self._other_problem():
-            found = {"status": "error", "reason": "the sides' data, hypotheses or recipes differ"}
+            found |= {"status": "error", "reason": "the sides' data, hypotheses or recipes differ"}
         else:
+            speed = (
+                self._judge_speed(self._rule) if self._rule and self._status == "passed" else None
+            )
+            found |= {"status": self._status, "reason": self._reason(speed)}
             found |= compare_answers(self._cell, self._answers[0], self._answers[1])
-        if self._rule is None:
-            found["speed"] = None
-        elif speed := self._speed:
-            found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
-            busiest = max(self._seconds, key=len)
-            found |= {"processes": len(busiest), "samples": sum(map(len, busiest))}
+            if speed:
+                found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
+                busiest = max(self._seconds, key=len)
+                found |= {"processes": len(busiest), "samples": sum(map(len, busiest))}
+        base, new = map(self._side_result, range(2))
         return ComparedCell(**asdict(self._cell), **found, base=base, new=new)
-
-    @property
-    def _heard(self) -> bool:
-        return self._speed is not None or self._other_problem()
 
     @property
     def _status(self) -> Status:
@@ -136,7 +134,8 @@ class Contest:
         if base.fault or new.fault:
             return
         with contextlib.suppress(TurnEndedError):
-            pairs = sample_block(take_pair, time.monotonic, seconds)
+            with base.kept_to(self._cores), new.kept_to(self._cores):
+                pairs = sample_block(take_pair, time.monotonic, seconds)
             for turn, kept, samples in zip(
                 (base, new), self._seconds, zip(*pairs, strict=True), strict=True
             ):
@@ -173,13 +172,13 @@ class Contest:
             return replace(result, steady_seconds=median(samples))
         return result
 
-    def _reason(self) -> str | None:
+    def _reason(self, speed: Speed | None) -> str | None:
         reasons = {role: self._answers[index].result.reason for index, role in enumerate(ROLES)}
         if reasons["base"] == reasons["new"] and reasons["base"]:
             return f"both sides: {reasons['base']}"
         if any(reasons.values()):
             return "\n".join(f"{role}: {reason}" for role, reason in reasons.items() if reason)
-        if not self._speed or self._speed.verdict != "inconclusive":
+        if not speed or speed.verdict != "inconclusive":
             return None
         if self._is_live:
             return "the budget ran out first; raise --budget or --threshold"

@@ -23,7 +23,7 @@ from samefit.comparison.speed import Rule
 from samefit.comparison.stored import StoredSide
 from samefit.errors import CellError, NotApplicableError
 from samefit.history.records import Machine
-from samefit.machine import describe_machine
+from samefit.machine import describe_machine, spare_cores
 from samefit.plan import Names, Number, Selection
 from samefit.session import Session
 
@@ -67,7 +67,11 @@ def compare(
         threads = used if threads is None and isinstance(used, int) else threads
     else:
         selection = plan.select() if stored else scope.select_live(named, options)
+    # A thread that lands on a busy core waits for its turn, which swamps any small change.
+    cores = set() if stored else spare_cores()
+    threads = len(cores) if cores and threads is None else threads
     session = Session(selection, threads=threads, timeout=timeout, lazy=True)
+    cores = cores if session.threads <= len(cores) else set()
     cells = cells or session.cells()
 
     started = datetime.now(UTC)
@@ -85,6 +89,8 @@ def compare(
         hardware[1],
         notes=[] if stored else session.notes(),
     )
+    if cores:
+        record.notes.append(f"Other programs kept some cores busy, so both sides had {len(cores)}.")
     with tempfile.TemporaryDirectory(prefix="samefit-") as scratch, session:
         sides = _open(named, stored, selection, cells, Path(scratch), progress)
         cells = [cell for cell in cells if _applies(session, sides, cell, record.notes)]
@@ -96,7 +102,7 @@ def compare(
             )
 
         def keep() -> None:
-            results = [result for contest in contests if (result := contest.result())]
+            results = [contest.result for contest in contests if contest.result]
             record.cells = [result for result in results if result.status != "skipped"]
             skips = (f"Skipped {it.reason}" for it in results if it.status == "skipped")
             record.notes = list(dict.fromkeys([*record.notes, *skips]))
@@ -111,7 +117,7 @@ def compare(
             for device in {cell.device for cell in cells}:
                 session.clear(device)
 
-        contests = [Contest(session, cell, sides, rule, before_round) for cell in cells]
+        contests = [Contest(session, cell, sides, rule, cores, before_round) for cell in cells]
         run_rounds(contests, limits.budget_of(budget, len(cells)), renew_processes, time.monotonic)
         record.complete = True
         keep()
@@ -158,7 +164,7 @@ def _applies(session: Session, sides: tuple[Side, Side], cell: Cell, notes: list
 
 
 def _version_changes(sides: tuple[Side, Side], cells: list[Cell]) -> Iterator[VersionChange]:
-    """A package that only one side has is left out: a built environment lacks all that is unused."""
+    """Of the packages on both sides: a built environment lacks all that it does not need."""
     for cell in cells:
         try:
             if all(isinstance(side, LiveSide) for side in sides) and _one_python(sides, cell):

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from samefit.errors import UsageError
 
-_KERAS_BACK_ENDS = {"jax", "tensorflow", "torch"}
+_KERAS_BACK_END = re.compile(rb"KERAS_BACKEND\W+(jax|tensorflow|torch)")
 
 
 @dataclass
@@ -26,11 +27,17 @@ def needs_of(file: Path) -> Needs:
     """Whatever it imports that is installed here. No package's name is guessed from a module's."""
     modules = set(_imports(file, file.parent, set())) - sys.stdlib_module_names - {"samefit"}
     needs, providers = Needs(), packages_distributions()
-    if "keras" in modules and not modules & _KERAS_BACK_ENDS:
-        needs.requirements.append(os.environ.get("KERAS_BACKEND") or "tensorflow")
+    if "keras" in modules:  # It does not declare its back end, which scripts often set themselves.
+        own_choice = _KERAS_BACK_END.search(file.read_bytes())
+        usual = os.environ.get("KERAS_BACKEND") or "tensorflow"
+        needs.requirements.append(own_choice[1].decode() if own_choice else usual)
     for module in sorted(modules):
         spec = find_spec(module)
-        place = spec and next(iter(spec.submodule_search_locations or [spec.origin]), None)
+        place = (
+            spec
+            and spec.has_location
+            and (spec.submodule_search_locations or [spec.origin or ""])[0]
+        )
         if place and not {"site-packages", "dist-packages"} & set(Path(place).parts):
             needs.folders.append(str(Path(place).parent))
             for own in Path(place).rglob("*.py") if Path(place).is_dir() else [Path(place)]:

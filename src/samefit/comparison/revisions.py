@@ -11,7 +11,6 @@ from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any, Self
 
-import samefit
 from samefit import functions, registry
 from samefit.contract import Implementation
 from samefit.errors import UsageError
@@ -98,7 +97,8 @@ def _importing_from(lender: Lender) -> Iterator[None]:
         lent = [name for name in sys.modules if lender.replaces(name)]
         return {name: sys.modules.pop(name) for name in lent}
 
-    ours, attributes = take_out(), dict(vars(samefit))
+    package = vars(sys.modules["samefit"])
+    ours, attributes = take_out(), dict(package)
     sys.meta_path.insert(0, lender)
     try:
         yield
@@ -106,7 +106,7 @@ def _importing_from(lender: Lender) -> Iterator[None]:
         sys.meta_path.remove(lender)
         take_out()
         sys.modules.update(ours)
-        vars(samefit).update(attributes)
+        package.update(attributes)
 
 
 def _git(*arguments: str, **variables: str) -> str:

@@ -71,7 +71,7 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _implementations_using(sides: tuple[Named, Named]) -> list[str]:
-    """A change of JAX calls for no TensorFlow. One of NumPy names none, and so concerns them all."""
+    """A change of JAX calls for no TensorFlow. One of NumPy concerns them all."""
     changed = {canonicalize_name(it.name) for side in sides for it in side.requirements}
     if not changed:
         return []

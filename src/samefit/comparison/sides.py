@@ -105,6 +105,8 @@ def _needs(
         build = implementation.gpu_requirement
         if on_gpu and build and Requirement(build).name not in with_extras:
             needs.requirements.append(build)
+    if "jax" in needs.requirements:
+        needs.requirements.append("jax[cpu]")  # Before 0.4.30, only this named the jaxlib to use.
     return needs
 
 

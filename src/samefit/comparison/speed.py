@@ -23,9 +23,8 @@ _LIVE_RISK, _STORED_RISK = 0.05, 0.01
 _LOOKS_WITH_HALF_THE_RISK = 10
 
 # What is assumed until the samples say otherwise, and for how many observations that counts.
-_PROCESS_SPREAD = {"cpu": 0.015, "gpu": 0.03}
-_RUN_SPREAD = 0.09
-_WEIGHT_OF_ASSUMPTION = 12
+_PROCESS_SPREAD = {"cpu": (0.015, 12), "gpu": (0.03, 4)}
+_RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
 
 _FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
 _FEWEST_PAIRS, _USUAL_PAIRS = 3, 10
@@ -82,9 +81,10 @@ class Rule:
     def on_blocks(self, blocks: Sequence[Block], device: str) -> Speed:
         """Valid when called after every block: each look spends its own part of the risk."""
         count, means = len(blocks), [block.mean for block in blocks]
-        between, within = _PROCESS_SPREAD[device] ** 2, fmean(block.variance for block in blocks)
+        deviation, weight = _PROCESS_SPREAD[device]
+        between, within = deviation**2, fmean(block.variance for block in blocks)
         # Satterthwaite's rule, as a few noisy pairs say little of their own variance.
-        doubt = between**2 / _WEIGHT_OF_ASSUMPTION + within**2 / sum(b.freedom for b in blocks)
+        doubt = between**2 / weight + within**2 / sum(b.freedom for b in blocks)
         spread, freedom = _pooled(
             between + within,
             (between + within) ** 2 / doubt,
@@ -112,7 +112,7 @@ class Rule:
         centres = [median(math.log(median(samples)) for samples in side) for side in (base, new)]
         observed = fmean(jump**2 for jump in jumps) / 2 if jumps else 0
         # Successive jumps share a run, so each is worth less than one observation.
-        spread, freedom = _pooled(_RUN_SPREAD**2, _WEIGHT_OF_ASSUMPTION, observed, len(jumps) / 1.5)
+        spread, freedom = _pooled(_RUN_SPREAD**2, _WEIGHT_OF_RUN_SPREAD, observed, len(jumps) / 1.5)
         sampling = sum(_variance_of_median(side[0]) for side in (base, new))
         return self._decide(centres[1] - centres[0], 2 * spread + sampling, freedom, _STORED_RISK)
 

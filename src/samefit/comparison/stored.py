@@ -62,7 +62,7 @@ class StoredSide:
     def problem(self, cell: Cell) -> tuple[object, ...] | None:
         """What was fitted: the data's hash, the hypothesis and the recipe."""
         study = self.run.studies.get(cell.study)
-        return study and (study.data_hash_at(cell.rows), study.hypothesis, study.recipe)
+        return (study.data_hash_at(cell.rows), study.hypothesis, study.recipe) if study else None
 
     def jumps(self, cell: Cell) -> list[float]:
         """The log changes in time from run to run, up to this one, where nothing else changed."""

@@ -1,6 +1,7 @@
 """One live side's part in one round of one cell."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -62,6 +63,15 @@ class Turn:
             )
             return steady.seconds
         return ()
+
+    @contextmanager
+    def kept_to(self, cores: Collection[int]) -> Iterator[None]:
+        """With no cores, it is left free."""
+        if cores:
+            self._prepared.worker.keep_to(cores)
+        yield
+        if cores:
+            self._prepared.worker.keep_to(os.sched_getaffinity(0))
 
     def sample(self) -> float:
         """It counts for nothing until `verify` has found no fault."""

@@ -28,12 +28,15 @@ def resolve(
 def install(pins: list[str], environment: Path) -> None:
     _run("venv", "--relocatable", "--no-project", f"--python={sys.executable}", str(environment))
     python = f"--python={environment / 'bin/python'}"
-    _run("pip", "install", "--no-deps", python, "--requirements=-", lines=pins)
+    # Compiling at the first import would count against that side's first fit and peak memory.
+    _run(
+        "pip", "install", "--no-deps", "--compile-bytecode", python, "--requirements=-", lines=pins
+    )
 
 
 def releases_between(package: str, low: Version, high: Version) -> list[Version]:
     """Oldest first, without the ends. uv cannot list them, so it is asked for each in turn."""
-    releases = []
+    releases: list[Version] = []
     while True:
         try:
             answer = _compile([f"{package}>{low},<{high}"], "--no-deps", "--prerelease=disallow")[0]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -30,30 +31,41 @@ class Sources:
 
 def read_sources(names: list[str]) -> Sources:
     """Each is a run's or a comparison's file, or an output folder. Raises UsageError if bad."""
-    paths = [Path(name).expanduser() for name in names]
-    found, left_out, of_runs = [], [], []
-    for path in paths:
-        named = _is_comparison(path)
-        folder = path if path.name == "comparisons" else path / "comparisons"
-        # Their names sort by time, so only the last that can be read is needed.
-        for file in [path] if named else sorted(folder.glob("*.json"), reverse=True):
-            if found and not named and file.parent == found[-1][0].parent:
-                if file.name.partition("-")[0] != found[-1][0].name.partition("-")[0]:
-                    break
+    found: list[Comparison] = []
+    left_out: list[str] = []
+    of_runs = []
+    for path in (Path(name).expanduser() for name in names):
+        if _is_comparison(path):
             try:
-                found.append((file, _read_comparison(file)))
+                found.append(_read_comparison(path))
             except UNREADABLE as error:
-                if named:
-                    raise UsageError(f"{file} cannot be read as a comparison: {error}") from None
-                left_out.append(f"{file}: {error}")
-        if not named and path.name != "comparisons":
+                raise UsageError(f"{path} cannot be read as a comparison: {error}") from None
+        elif path.name == "comparisons":
+            found += _latest_in(path, left_out)
+        else:
+            found += _latest_in(path / "comparisons", left_out)
             of_runs.append(path)
-    comparison = max((it for _, it in found), key=_start_of, default=None)
+    comparison = max(found, key=_start_of, default=None)
     if comparison is None and not of_runs:
         raise UsageError("\n".join([f"no readable comparison in {', '.join(names)}.", *left_out]))
     archive = read_archive(of_runs, may_be_empty=comparison is not None)
     archive.left_out += left_out
     return Sources(Summary(archive) if archive.runs else None, comparison, archive.left_out)
+
+
+def _latest_in(folder: Path, left_out: list[str]) -> list[Comparison]:
+    """Names begin with the second at which each started, so the older need not be read."""
+    found = []
+    files = sorted(folder.glob("*.json"), reverse=True)
+    for _, together in groupby(files, key=lambda file: file.name.partition("-")[0]):
+        for file in together:
+            try:
+                found.append(_read_comparison(file))
+            except UNREADABLE as error:
+                left_out.append(f"{file}: damaged, or not a comparison that can be read ({error})")
+        if found:
+            break
+    return found
 
 
 def _is_comparison(path: Path) -> bool:

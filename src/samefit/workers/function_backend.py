@@ -40,7 +40,8 @@ def _load_function() -> Callable[[FunctionProblem], Any]:
     # Bytecode would litter the user's folder, and can miss an edit made within the same second.
     sys.dont_write_bytecode = True
     spec = spec_from_file_location("samefit_function", file)
-    assert spec and spec.loader
+    assert spec
+    assert spec.loader
     sys.modules[spec.name] = module = module_from_spec(spec)
     spec.loader.exec_module(module)
     function = getattr(module, name, None)

@@ -133,7 +133,7 @@ def main(parent: int, scratch: str) -> None:
 
 def _describe(error: Exception) -> str:
     """The error, and where it entered and left the code that is not the worker's or Python's."""
-    plumbing = str(Path(__file__).parent), "<frozen", pkgutil.__file__, importlib.__file__
+    plumbing = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
     stack = traceback.extract_tb(error.__traceback__)
     frames = [frame for frame in stack if not frame.filename.startswith(plumbing)]
     places = dict.fromkeys(f"  at {f.filename}:{f.lineno}" for f in [*frames[:2], *frames[-1:]])

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,11 @@ class Worker:
         while self._is_computing() and time.monotonic() < end:
             time.sleep(0.001)
 
+    def keep_to(self, cores: Collection[int]) -> None:
+        for thread in self._threads():
+            with contextlib.suppress(OSError):  # It has just ended.
+                os.sched_setaffinity(int(thread.name), cores)
+
     def close(self) -> None:
         """Kill the worker, and any compiler that it started. It holds nothing worth saving."""
         self.kill()
@@ -88,9 +94,12 @@ class Worker:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def _is_computing(self) -> bool:
+    def _threads(self) -> list[Path]:
         """Only Linux can tell."""
-        for thread in Path(f"/proc/{self.pid}/task").glob("*"):
+        return list(Path(f"/proc/{self.pid}/task").glob("*"))
+
+    def _is_computing(self) -> bool:
+        for thread in self._threads():
             with contextlib.suppress(OSError):  # It has just ended.
                 if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
                     return True

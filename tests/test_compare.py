@@ -1,0 +1,239 @@
+"""`samefit compare` with each kind of side. No test here depends on how fast anything is."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import samefit
+from samefit import machine
+from samefit.comparison.kinds import identify
+from samefit.errors import ExitStatus
+from tests.conftest import ROOT
+from tests.functions import write_function
+from tests.histories import REAL_RUN
+
+QUICK = "--rows 2000 --budget 0.1"
+_FAKE_CLOCK = """
+import itertools, time
+now, ticks = [time.perf_counter()], itertools.count(1)
+time.perf_counter = lambda: now[0] + 1e-8 * next(ticks)
+"""
+
+
+def timed_function(file, seconds):
+    """By the worker's clock, each fit takes just this long."""
+    return write_function(file, before=_FAKE_CLOCK, at_end=f"now[0] += {seconds}")
+
+
+@pytest.fixture
+def compare(samefit_command):
+    def compare(line):
+        status, out, err = samefit_command(f"compare {line} --json")
+        return status, json.loads(out), err
+
+    return compare
+
+
+@pytest.mark.parametrize(
+    ("seconds", "speed", "expected"),
+    [(0.02, "same", 0), (0.03, "slower", 1), (0.01, "faster", 0)],
+)
+def test_speed_verdicts_gate(compare, samefit_command, seconds, speed, expected):
+    base, new = timed_function("a.py", 0.02), timed_function("b.py", seconds)
+    status, found, err = compare(f"{base} {new} --rows 2000 --budget 600")
+    [cell] = found["cells"]
+    assert (status, cell["answer"], cell["speed"]) == (expected, "same", speed)
+    assert (cell["bit_identical"], cell["gap"], cell["wrong"]) == (True, 0, None)
+    assert cell["interval"][0] < cell["ratio"] == pytest.approx(seconds / 0.02, rel=1e-5)
+    assert (cell["processes"] > 1) == (speed == "same")
+    assert cell["base"]["first_fit_seconds"] == pytest.approx(0.02)
+    assert cell["new"]["peak_memory_bytes"] > 0
+    assert f"{speed} {seconds / 0.02:.3f}×" in err
+    assert f"| {speed} {seconds / 0.02:.3f}×" in samefit_command("report --markdown")[1]
+    assert json.loads(next(Path("reports/comparisons").iterdir()).read_text()) == found
+
+
+def test_a_spent_budget_gives_no_verdict(compare):
+    name = timed_function("a.py", 0.02)
+    status, found, _ = compare(f"current current --impl {name} {QUICK}")
+    assert (status, found["cells"][0]["speed"]) == (ExitStatus.NO_VERDICT, "inconclusive")
+    assert "raise --budget" in found["cells"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "answer", "wrong"),
+    [
+        ("right", "skips", "changed", "new"),
+        ("skips", "right", "changed", "base"),
+        ("skips", "skips", "same", "both"),
+        ("skips", "nan", "changed", "both"),
+    ],
+)
+def test_the_reference_says_which_side_is_wrong(compare, base, new, answer, wrong):
+    write_function("right.py")
+    write_function("skips.py", each_step="if step == 3: continue")
+    write_function("nan.py", at_end="bias += np.nan")
+    status, found, _ = compare(f"{base}.py:fit {new}.py:fit {QUICK}")
+    [cell] = found["cells"]
+    assert (status, cell["answer"], cell["wrong"]) == (ExitStatus.WRONG_ANSWER, answer, wrong)
+    assert (cell["ratio"], cell["base"]["steady_seconds"], cell["new"]["steady_seconds"]) == (
+        None,
+    ) * 3
+    assert (cell["gap"] or 0) > 1e-3 or wrong == "both"
+
+
+def test_an_answer_that_turns_wrong_while_it_is_timed_gets_no_speed(install, compare):
+    install(late="toys:TOY")
+    status, found, _ = compare(f"current {write_function('a.py')} {QUICK}")
+    [cell] = found["cells"]
+    assert (status, cell["wrong"], cell["ratio"]) == (ExitStatus.WRONG_ANSWER, "base", None)
+
+
+def test_a_function_pairs_with_every_implementation_and_mode(install, compare):
+    install(right="toys:TOY", raises="toys:TOY", classic="toys:MLE_ONLY")
+    status, found, _ = compare(f"{write_function('a.py')} current --mode stock,tuned {QUICK}")
+    assert [(it["impl"], it["mode"], it["answer"]) for it in found["cells"]] == [
+        ("raises", "stock", None),
+        ("raises", "tuned", None),
+        ("right", "stock", "same"),
+        ("right", "tuned", "same"),
+    ]
+    assert found["cells"][0]["reason"].startswith("new: NotImplementedError")
+    assert "Skipped: classic has no sgd, only mle" in found["notes"]
+    assert status != ExitStatus.OK
+
+
+def test_gpu_cells_take_several_processes_and_keep_their_warnings(install, nvml, compare):
+    install(right="toys:GPU_TOY")
+    nvml.strangers = {1: 5}
+    line = "current current logistic --method sgd --device gpu --rows 500 --threshold 1000%"
+    [cell] = compare(f"{line} --budget 600")[1]["cells"]
+    assert (cell["answer"], cell["speed"], cell["processes"]) == ("same", "same", 3)
+    assert cell["new"]["warnings"] == ["the card was shared with other processes (1)"]
+
+
+def test_a_stored_run_is_fitted_again_from_its_own_cells(compare):
+    name = timed_function("a.py", 0.02)
+    run = samefit.run(impl=name, rows=1500, seed=4)
+    status, found, _ = compare("reports current")
+    [cell] = found["cells"]
+    assert (cell["rows"], cell["seed"], cell["bit_identical"]) == (1500, 4, True)
+    assert (status, cell["speed"]) == (ExitStatus.NO_VERDICT, "inconclusive")
+    assert compare(f"{run.path} current --threshold 60%")[0] == ExitStatus.OK
+    status, found, _ = compare(f"{run.path} {timed_function('b.py', 0.04)}")
+    assert (status, found["cells"][0]["speed"], found["cells"][0]["processes"]) == (1, "slower", 3)
+    assert len(samefit.load_runs()) == 1  # Comparisons stay out of the history.
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected", "answer"),
+    [
+        (lambda run: None, ExitStatus.OK, "same"),
+        (lambda run: run["cells"][0].update(estimate=[-1, 2]), ExitStatus.WRONG_ANSWER, "changed"),
+        (lambda run: run["studies"]["logistic"].update(data_hash="0"), ExitStatus.NO_VERDICT, None),
+    ],
+)
+def test_across_unlike_machines_only_answers_are_compared(install, compare, edit, expected, answer):
+    install(jax="toys:TOY")
+    run = json.loads(REAL_RUN.read_text())
+    run["environment"]["machine"]["cpu"] = "Another"
+    edit(run)
+    Path("old.json").write_text(json.dumps(run))
+    status, found, _ = compare("old.json current logistic --impl jax --method sgd")
+    [cell] = found["cells"]
+    assert (status, cell["answer"], cell["speed"], cell["ratio"]) == (expected, answer, None, None)
+    assert "the machines are unlike" in found["notes"][0]
+
+
+def test_two_stored_runs_need_no_framework(install, compare):
+    install()
+    _, found, _ = compare(f"{REAL_RUN} {REAL_RUN}")
+    assert [(it["answer"], it["ratio"]) for it in found["cells"]] == [("same", 1)] * 21
+
+
+def git(*arguments):
+    identity = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    return subprocess.check_output(["git", *identity, *map(str, arguments)], text=True)
+
+
+def test_a_revision_brings_its_own_function_and_imports(compare, samefit_command):
+    git("init", "-q")
+    Path(".gitignore").write_text("reports")
+    Path("rates.py").write_text("SCALE = 1")
+    name = write_function("own.py", before="import rates", each_step="rate *= rates.SCALE")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    Path("rates.py").write_text("SCALE = 2")
+    before = git("status", "--porcelain"), git("worktree", "list")
+    status, found, _ = compare(f"HEAD current --impl {name} {QUICK}")
+    assert (status, found["cells"][0]["wrong"]) == (ExitStatus.WRONG_ANSWER, "new")
+    assert (git("status", "--porcelain"), git("worktree", "list")) == before
+
+    status, _, err = samefit_command("compare HEAD current --impl jax")
+    assert (status, "holds none of jax's code" in err) == (ExitStatus.BAD_USAGE, True)
+
+
+def test_a_revision_of_samefit_brings_its_implementations_and_solver(compare):
+    git("init", "-q")
+    subprocess.run(
+        ["cp", "-R", *(ROOT / it for it in ("src", "impls", "pyproject.toml")), "."], check=True
+    )
+    solver = Path("src/samefit/solver.py")
+    solver.write_text(solver.read_text().replace('"float64": 0.00025', '"float64": 5.0'))
+    git("add", ".")
+    git("commit", "-qm", "Stop the solver early")
+    ours = sys.modules["samefit.solver"]
+    [cell] = compare("current HEAD logistic --impl jax --method mle")[1]["cells"]
+    assert (cell["answer"], cell["wrong"]) == ("changed", "new")
+    assert sys.modules["samefit.solver"] is samefit.solver is ours
+
+
+@pytest.mark.parametrize(
+    ("text", "requirements"),
+    [
+        ("jax==0.10.1", ["jax==0.10.1"]),
+        ("jax == 0.10.1 numpy<2", ["jax==0.10.1", "numpy<2"]),
+        ("jax[a, b]>=0.4, <0.5, flax", ["jax[a,b]<0.5,>=0.4", "flax"]),
+        ("jax @ file:///wheels/jax.whl", ["jax @ file:///wheels/jax.whl"]),
+    ],
+)
+def test_requirements_are_read_as_users_write_them(text, requirements):
+    assert list(map(str, identify(text).requirements)) == requirements
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("jax=0.10.1 current", "Did you mean 'jax==0.10.1'?"),
+        ("current missing.json", "no file, program or git revision is named 'missing.json'"),
+        ("current ==1", "is not a list of requirements"),
+        ("current /bin/ls --impl jax", "does not run as Python"),
+        ("current current --threshold 0", "threshold must be"),
+        ("current current --budget -1", "budget must be"),
+        ("current current --rows 5 logistc", "Did you mean 'logistic'?"),
+        (f"{REAL_RUN} current --rows 5", "no cell in common: run-format-1 has study logistic/"),
+    ],
+)
+def test_bad_usage_is_refused_with_the_cause(samefit_command, line, message):
+    status, out, err = samefit_command(f"compare {line}")
+    assert (status, out, message in err) == (ExitStatus.BAD_USAGE, "", True)
+
+
+def test_a_damaged_comparison_is_named_and_the_one_before_it_shown(compare, samefit_command):
+    compare(f"{REAL_RUN} {REAL_RUN} logistic")
+    Path("reports/comparisons/9999-damaged.json").write_text("{")
+    status, out, err = samefit_command("report --markdown")
+    assert (status, "samefit compare: No verdict" in out, "9999-damaged" in err) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("busy", "spare"), [(set(), set()), ({1}, {0, 2}), ({0, 1, 2}, set()), ({3}, set())]
+)
+def test_sampling_keeps_to_the_cores_that_others_leave(monkeypatch, busy, spare):
+    after = {core: (14, 1) if core in busy else (1, 14) for core in range(4)}
+    monkeypatch.setattr(machine, "_ticks", iter([dict.fromkeys(after, (0, 0)), after]).__next__)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1, 2})
+    assert machine.spare_cores() == spare

@@ -1,0 +1,161 @@
+"""Built environments and `samefit bisect`, with the real uv and a folder of made-up releases."""
+
+import json
+import shlex
+import sys
+import zipfile
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import samefit
+from samefit.comparison import environments, needs, scope, uv
+from samefit.comparison.bisection import Trial, search
+from samefit.comparison.kinds import identify
+from samefit.errors import ExitStatus
+from tests.functions import write_function
+from tests.test_environments import python_with
+
+QUICK = "--impl own.py:fit --rows 500 --budget 0.1"
+
+
+def write_wheel(name, release, files, requires=()):
+    info = f"{name}-{release}.dist-info"
+    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {release}"]
+    files = files | {
+        f"{info}/METADATA": "\n".join([*metadata, *(f"Requires-Dist: {it}" for it in requires)]),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",
+    }
+    with zipfile.ZipFile(f"index/{name}-{release}-py3-none-any.whl", "w") as wheel:
+        for file, text in files.items():
+            wheel.writestr(file, text)
+        wheel.writestr(f"{info}/RECORD", "".join(f"{file},,\n" for file in files))
+
+
+@pytest.fixture(autouse=True)
+def index(tmp_path, monkeypatch):
+    """`pace` changes its scale at 1.5. 1.2 will not install, and 1.3 will not import."""
+    monkeypatch.chdir(tmp_path)
+    Path("index").mkdir()
+    Path("config.toml").write_text(f"no-index = true\nfind-links = ['{tmp_path}/index']")
+    monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "config.toml"))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("SAMEFIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr("samefit.report.vega.script", lambda: "")
+    python_with(tmp_path / "real", "numpy")
+    [site] = tmp_path.glob("real/lib/*/site-packages")
+    for release in version("numpy"), "99":
+        write_wheel("numpy", release, {"real_numpy.pth": str(site)})
+    for minor in range(7):
+        code = "raise ImportError('a bad build')" if minor == 3 else f"SCALE = {1 + (minor >= 5)}"
+        write_wheel("pace", f"1.{minor}", {"pace.py": code}, ["gone"] * (minor == 2))
+    write_function("own.py", before="import pace", each_step="rate *= pace.SCALE")
+
+
+def test_environments_are_built_kept_listed_and_removed(samefit_command):
+    ours = environments.versions_in(sys.executable)
+    line = f"compare pace==1.0 pace==1.5 {QUICK} --json"
+    status, out, err = samefit_command(line)
+    found = json.loads(out)
+    assert (status, found["cells"][0]["wrong"]) == (ExitStatus.WRONG_ANSWER, "new")
+    assert found["versions"] == [{"package": "pace", "base": "1.0", "new": "1.5"}]
+    assert "installing 2 packages for pace==1.0" in err
+    assert "installing" not in samefit_command(line)[2]
+    assert environments.versions_in(sys.executable) == ours
+
+    newer, older = json.loads(samefit_command("envs --json")[1])["environments"]
+    assert (older["requirements"], newer["requirements"]) == ("pace==1.0", "pace==1.5")
+    home = environments.folder() / older["name"]
+    assert environments.versions_in(str(home / "bin/python"))["numpy"] == ours["numpy"]  # Not 99.
+    [cell] = samefit.compare(
+        home, home / "bin/python", impl="own.py:fit", budget=0.1, rows=500
+    ).cells
+    assert cell.answer == "same"
+    assert samefit_command("envs --remove ../uv")[0] == ExitStatus.BAD_USAGE
+    assert "pace==1.0" not in samefit_command(f"envs --remove {older['name']}")[1]
+    assert samefit_command("envs --remove all")[1] == "No environment is cached.\n"
+
+
+def test_a_release_that_cannot_be_had_leaves_nothing_behind(samefit_command):
+    status, _, err = samefit_command(f"compare current pace==7 {QUICK}")
+    assert (status, "cannot install pace==7" in err) == (ExitStatus.BAD_USAGE, True)
+
+    write_wheel("pace", "8", {"pace-8.data/nowhere/file": ""})
+    status, _, err = samefit_command(f"compare current pace==8 {QUICK}")
+    assert (status, "cannot install pace==8" in err) == (ExitStatus.NO_VERDICT, True)
+    assert environments.cached() == []
+
+
+def test_an_interrupted_install_leaves_nothing_behind(samefit_command, monkeypatch):
+    def install(pins, environment, install=uv.install):
+        install(pins, environment)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(uv, "install", install)
+    status, _, err = samefit_command(f"compare current pace==1.0 {QUICK}")
+    assert (status, "interrupted" in err) == (ExitStatus.INTERRUPTED, True)
+    assert environments.cached() == []
+
+
+def test_a_pin_that_pythonpath_hides_is_refused(samefit_command, monkeypatch):
+    zipfile.ZipFile("index/pace-1.6-py3-none-any.whl").extractall("shadow")
+    monkeypatch.setenv("PYTHONPATH", "shadow")
+    assert "pace 1.6 hides it" in samefit_command(f"compare current pace==1.0 {QUICK}")[2]
+
+
+def test_bisect_steps_over_broken_releases_and_gives_a_command(samefit_command):
+    status, out, err = samefit_command(f"bisect pace 1.0 1.6 {QUICK} --json")
+    found = json.loads(out)
+    assert (status, found["finding"]) == (ExitStatus.WRONG_ANSWER, "answer")
+    assert (found["last_good"], found["first_bad"], found["untested"]) == ("1.4", "1.5", [])
+    assert "pace 1.3: stepped over" in err
+    assert "a bad build" in err
+    assert "pace 1.5 is the first release that changed the answer" in err
+    assert samefit_command(shlex.split(found["command"])[1:])[0] == ExitStatus.WRONG_ANSWER
+
+
+def test_bisect_finds_a_change_of_speed_and_says_what_it_could_not_test():
+    """Going back in time, `pace` gets slower after 1.4. The worker's clock is a fake."""
+    for minor in 0, 1, 4:
+        write_wheel("pace", f"1.{minor}", {"pace.py": f"SECONDS = {1 if minor == 4 else 7}"})
+    clock = "import pace, time, itertools; ticks = itertools.count(step=pace.SECONDS)\n"
+    write_function("own.py", before=clock + "time.perf_counter = ticks.__next__")
+    found = samefit.bisect("pace", "1.4", "1.0", impl="own.py:fit", rows=500, out=None)
+    assert (found.finding, found.first_bad, found.untested) == ("slower", "1.1", ["1.3", "1.2"])
+    assert "cannot install pace==1.2" in found.trials[1].detail
+    assert found.comparison.cells[0].ratio == pytest.approx(7)
+
+
+@given(st.integers(1, 39), st.sets(st.integers(1, 38), max_size=10))
+def test_the_search_closes_in_on_the_change(first_bad, broken):
+    def try_release(release):
+        standing = "bad" if int(release) >= first_bad else "good"
+        return Trial(release, "skipped" if int(release) in broken else standing, "")
+
+    good, bad, trials = search(list(map(str, range(40))), try_release)
+    assert good < first_bad <= bad
+    assert set(range(good + 1, bad)) <= broken
+    assert len(trials) <= 6 + len(broken)
+
+
+@pytest.mark.parametrize(
+    ("requirement", "implementations"),
+    [
+        ("Flax==1", ["jax"]),
+        ("tensorflow==1", ["keras"]),
+        ("numpy==1", ["jax", "keras", "statsmodels", "torch"]),
+    ],
+)
+def test_only_the_frameworks_concerned_are_compared(requirement, implementations):
+    selection = scope.select_live((identify("current"), identify(requirement)), {})
+    assert list(selection.implementations) == implementations
+
+
+def test_a_function_needs_what_it_and_its_helpers_import():
+    Path("helper.py").write_text("from yaml import load\nimport os, unknown_module")
+    write_function("keras.py", before="import helper, keras, samefit\nKERAS_BACKEND = 'jax'")
+    found = needs.needs_of(Path("keras.py").resolve())
+    assert sorted(map(str.lower, found.requirements)) == ["jax", "keras", "numpy", "pyyaml"]

@@ -1,0 +1,139 @@
+"""The statistics of `compare`, on a simulated machine with a fake clock."""
+
+import math
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import trim_mean, ttest_ind
+
+from samefit.comparison import limits
+from samefit.comparison.rounds import run_rounds
+from samefit.comparison.speed import Block, Rule, sample_block
+from samefit.errors import UsageError
+
+STARTUP_SECONDS = 1.3
+
+
+class Machine:
+    """Fits of 20 ms, with drift, hiccups, and a lasting offset for each pair of processes."""
+
+    def __init__(self, seed, *, spread=0.012):
+        self.random, self.spread = random.Random(seed), spread
+        self.now, self.drift, self.rounds = 0.0, 0.0, 0
+
+    def fit(self, factor):
+        self.drift = 0.98 * self.drift + self.random.gauss(0, 0.01)
+        hiccup = 1 + 2 * self.random.random() * (self.random.random() < 0.03)
+        seconds = 0.02 * factor * hiccup * math.exp(self.drift + self.random.gauss(0, 0.015))
+        self.now += seconds
+        return seconds
+
+    def compare(self, ratios, threshold=0.05, device="cpu", budget=None):
+        contests = [Contest(self, it, Rule(threshold, len(ratios)), device) for it in ratios]
+        run_rounds(contests, budget or 30 * len(ratios), self.renew, lambda: self.now)
+        return [contest.speed for contest in contests]
+
+    def renew(self):
+        self.rounds += 1
+
+
+class Contest:
+    def __init__(self, machine, ratio, rule, device):
+        self.machine, self.ratio, self.rule, self.device = machine, ratio, rule, device
+        self.blocks, self.speed = [], None
+
+    def take_round(self, number, seconds_left):
+        machine = self.machine
+        machine.now += STARTUP_SECONDS
+        factor = self.ratio * math.exp(machine.random.gauss(0, machine.spread))
+        pairs = sample_block(
+            lambda: (machine.fit(1), machine.fit(factor)),
+            lambda: machine.now,
+            min(STARTUP_SECONDS, seconds_left),
+        )
+        self.blocks.append(Block.of(pairs))
+        self.speed = self.rule.on_blocks(self.blocks, self.device)
+        return self.speed.verdict != "inconclusive"
+
+
+def verdicts(ratio, count=500, spread=0.012, **options):
+    speeds = (Machine(seed, spread=spread).compare([ratio], **options)[0] for seed in range(count))
+    return Counter(speed.verdict for speed in speeds)
+
+
+@pytest.mark.parametrize("spread", [0.004, 0.015])
+def test_identical_sides_raise_few_alarms(spread):
+    found = verdicts(1, spread=spread)
+    assert found["slower"] + found["faster"] <= 5
+    assert found["same"] >= 450
+
+
+def test_real_changes_are_found():
+    assert verdicts(1.10)["slower"] >= 490
+    assert verdicts(1 / 1.10)["faster"] >= 490
+    assert verdicts(1.03, threshold=0.02)["slower"] >= 450
+
+
+def test_processes_that_differ_widely_on_a_gpu_raise_few_alarms():
+    found = verdicts(1, spread=0.05, device="gpu")
+    assert found["slower"] + found["faster"] <= 5
+    machine = Machine(0)
+    assert machine.compare([3], device="gpu")[0].verdict == "slower"
+    assert machine.rounds == 3
+
+
+def test_intervals_hold_over_many_looks_and_many_cells():
+    """So small a threshold gives no protection, and keeps every cell open to the end."""
+    misses = sum(
+        any(not it.interval[0] < 1 < it.interval[1] for it in speeds)
+        for speeds in (Machine(seed, spread=0.015).compare([1] * 10, 0.001) for seed in range(60))
+    )
+    assert misses <= 3
+
+
+def test_the_budget_is_kept_but_every_cell_has_a_round():
+    machine = Machine(0)
+    machine.compare([1, 1], threshold=0.001, budget=20)
+    assert 15 < machine.now < 21
+    assert all(Machine(0).compare([1] * 5, budget=0.1))
+
+
+@given(st.lists(st.floats(0.5, 2), min_size=3, max_size=40), st.floats(0.001, 0.5))
+def test_swapping_the_sides_inverts_the_verdict(ratios, threshold):
+    rule = Rule(threshold, 1)
+    forward = rule.on_blocks([Block.of([(1, it) for it in ratios])], "cpu")
+    backward = rule.on_blocks([Block.of([(it, 1) for it in ratios])], "cpu")
+    opposite = {"slower": "faster", "faster": "slower"}
+    assert backward.verdict == opposite.get(forward.verdict, forward.verdict)
+    assert backward.interval[0] == pytest.approx(1 / forward.interval[1])
+
+
+def test_a_block_is_yuen_s_trimmed_mean():
+    logs = [random.Random(seed).gauss(0, 1) ** 3 for seed in range(23)]
+    block = Block.of([(1, math.exp(value)) for value in logs])
+    assert block.mean == pytest.approx(trim_mean(logs, 0.2))
+    shifted = ttest_ind([value + 1 for value in logs], logs, equal_var=False, trim=0.2)
+    assert 1 / math.sqrt(2 * block.variance) == pytest.approx(shifted.statistic)
+
+
+def test_a_stored_side_allows_for_run_to_run_spread():
+    rule, noise = Rule(0.05, 1), random.Random(0)
+    runs = ([[math.exp(noise.gauss(0, 0.09))] * 5] for _ in range(2000))
+    alarms = Counter(rule.on_runs(base, next(runs), []).verdict for base in runs)
+    assert alarms["slower"] + alarms["faster"] <= 10
+    assert rule.on_runs([[1] * 5], [[1.6] * 5], []).verdict == "slower"
+    # History widens the interval on an unsteady machine, and narrows it on a steady one.
+    assert rule.on_runs([[1] * 5], [[1.6] * 5], [0.4, -0.4] * 5).verdict == "inconclusive"
+    assert rule.on_runs([[1] * 5], [[1.2] * 5], []).verdict == "inconclusive"
+    assert rule.on_runs([[1] * 5], [[1.2] * 5], [0.01, -0.01] * 50).verdict == "slower"
+
+
+def test_a_threshold_is_read_as_users_write_it():
+    assert {limits.threshold_of(text) for text in ("5%", " 5 %", "5", 5, 0.05)} == {0.05}
+    assert limits.threshold_of("0.5%") == 0.005
+    for text in ("0", "-5%", "nan", "five", "5,0%"):
+        with pytest.raises(UsageError, match="such as 5%"):
+            limits.threshold_of(text)
