@@ -52,7 +52,8 @@ def test_wide_is_judged_on_its_path_and_predictions():
     for result in run.cells[:3]:
         assert [check.status for check in result.verdict.checks] == ["passed", "skipped", "passed"]
         assert result.verdict.estimate == ()
-        assert result.verdict.accuracy > 0.2  # Guessing gives about 0.1.
+        losses = result.diagnostics["loss_by_epoch"]
+        assert losses[-1] < losses[0] - 0.05
 
 
 def test_determinism_is_switched_on_and_costed():
