@@ -1,4 +1,4 @@
-"""Logistic SGD in a `lax.scan`. On small batches, it is far slower in jax 0.4.33 than in 0.4.31.
+"""Logistic SGD in a `lax.scan`. On small batches, it is slower in jax 0.4.33 than in 0.4.31.
 
 samefit compare jax==0.4.31 jax==0.4.33 deviance --impl examples/upgrades/jax_scan.py:fit
 """
