@@ -4,8 +4,10 @@ import hashlib
 import json
 import math
 import os
+import re
 import subprocess
 import sys
+from dataclasses import fields
 from importlib.metadata import version
 from itertools import product
 
@@ -14,6 +16,7 @@ import pytest
 from benchmarks.asv_suite import fits
 from samefit.cell import DEFAULT_STUDIES
 from samefit.registry import load_study
+from samefit.study import Recipe
 from tests.conftest import ROOT
 
 
@@ -23,7 +26,10 @@ def test_the_benchmark_version_follows_the_workload():
         (study.hypothesis, study.recipe, study.truth, study.seed, study.rows)
         for study in map(load_study, DEFAULT_STUDIES)
     ]
-    assert hashlib.sha256(repr(workload).encode()).hexdigest()[:12] == fits.WORKLOAD
+    # A new field, left at its default, changes no workload.
+    defaults = "|".join(re.escape(f", {key.name}={key.default!r}") for key in fields(Recipe))
+    described = re.sub(f"({defaults})(?=[,)])", "", repr(workload))
+    assert hashlib.sha256(described.encode()).hexdigest()[:12] == fits.WORKLOAD
 
 
 def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeypatch):

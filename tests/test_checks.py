@@ -82,7 +82,8 @@ def test_the_recovery_region_has_level_one_in_a_million():
 
 
 def test_sgd_noise_in_a_softmax_contrast_comes_from_two_classes():
-    noise = recovery.sgd_noise(SOFTMAX.hypothesis, SOFTMAX.recipe)
+    problem, _ = draw_problem(SOFTMAX, "sgd", seed=3, rows=1000)
+    noise = recovery.sgd_noise(problem, problem.start)
     assert noise[0, [0, 1, 9]] == pytest.approx([2 * 0.4 / 2000, 0, 0.4 / 2000])
 
 

@@ -8,5 +8,5 @@ from samefit_keras.on_tensorflow.backend import KerasBackend
 
 class CompiledFit(KerasBackend):
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
-        steps = -(-cell.rows // problem.recipe.batch_size)
+        steps = problem.steps_per_epoch
         return self.prepare_stock_sgd(problem, cell, jit_compile=True, steps_per_execution=steps)

@@ -1,15 +1,17 @@
 """JAX, with flax's layers and optax's losses and optimiser."""
 
-from samefit.cell import CHOICES, MODES
+from samefit.cell import CHOICES, MODES, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit_runtime.on_jax import GPU_REQUIREMENT, jax_switches
 
 IMPLEMENTATION = Implementation(
     backend="samefit_jax.backend:JaxBackend",
     packages=("jax", "jaxlib", "flax", "optax"),
-    summary="flax layers, optax losses and SGD",
+    summary="flax layers, optax losses and optimisers",
     modes=MODES,
     choices=CHOICES,
+    optimizers=OPTIMIZERS,
+    has_l2=True,
     gpu_requirement=GPU_REQUIREMENT,
     switches=jax_switches,
 )

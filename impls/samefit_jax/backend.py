@@ -1,15 +1,11 @@
 """flax's layers and optax's optimiser, on the JAX runtime."""
 
-from dataclasses import dataclass
-from typing import Any
-
-import optax
-
 from samefit.hypothesis import Hypothesis
 from samefit.problem import Problem
 from samefit_jax.model import Model
+from samefit_jax.optimiser import OptaxOptimiser
 from samefit_runtime.on_jax.backend import JaxRuntime
-from samefit_runtime.parts import Arrays, Loss, Optimiser
+from samefit_runtime.parts import Loss, Optimiser
 
 
 class JaxBackend(JaxRuntime):
@@ -17,16 +13,4 @@ class JaxBackend(JaxRuntime):
         return Model(hypothesis, tuned)
 
     def optimiser(self, problem: Problem) -> Optimiser:
-        return _Sgd(problem.recipe.learning_rate)
-
-
-@dataclass(frozen=True)
-class _Sgd:
-    rate: float
-
-    def start(self, weights: Arrays) -> Any:
-        return optax.sgd(self.rate).init(weights)
-
-    def apply(self, weights: Arrays, gradients: Arrays, state: Any) -> tuple[Arrays, Any]:
-        updates, state = optax.sgd(self.rate).update(gradients, state)
-        return optax.apply_updates(weights, updates), state
+        return OptaxOptimiser(problem.recipe)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from samefit.cell import CHOICES, MODES
+from samefit.cell import CHOICES, MODES, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
@@ -22,9 +22,12 @@ def _switches(backend: str) -> dict[str, str]:
 IMPLEMENTATION = Implementation(
     backend="samefit_keras.on_tensorflow.backend:KerasBackend",
     packages=("keras", "tensorflow"),
-    summary="Keras layers, losses and SGD, on TensorFlow",
+    summary="Keras layers, losses and optimisers, on TensorFlow",
     modes=MODES,
     choices=CHOICES,
+    optimizers=OPTIMIZERS,
+    has_l2=True,
+    epsilon_places={"adam": "uncorrected", "rmsprop": "inside"},
     gpu_requirement="tensorflow[and-cuda]",
     switches=lambda setup: _switches("tensorflow") | {"XLA_FLAGS": xla_flags(setup)},
 )

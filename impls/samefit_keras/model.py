@@ -23,11 +23,18 @@ class Network(keras.Sequential):
         return super().call(inputs, training=training, mask=mask)
 
 
-def build_model(hypothesis: Hypothesis, *, tuned: bool) -> keras.Model:
+def build_model(hypothesis: Hypothesis, *, tuned: bool, regulariser: Any = None) -> keras.Model:
     model = Network([keras.Input((hypothesis.features,))])
     for layer, (inputs, _) in zip(hypothesis.layers, hypothesis.shapes[::2], strict=True):
         dense = NarrowDense if tuned and layer.is_narrow(inputs) else keras.layers.Dense
-        model.add(dense(layer.units, layer.activation, kernel_initializer="zeros"))
+        model.add(
+            dense(
+                layer.units,
+                layer.activation,
+                kernel_initializer="zeros",
+                kernel_regularizer=regulariser,
+            )
+        )
     return model
 
 

@@ -7,27 +7,19 @@ from samefit.contract import Fit, Outcome
 from samefit.hypothesis import Hypothesis
 from samefit.problem import Problem
 from samefit_keras import stock
-from samefit_keras.model import in_dtype, require_dtype
-from samefit_keras.stateless import StatelessSgd, binary_loss, stateless_loss
+from samefit_keras.stateless import OnRuntime, binary_loss, stateless_loss
 from samefit_runtime.on_jax.backend import JaxRuntime, device_of
 from samefit_runtime.on_jax.losses import with_sigmoid_derivative
-from samefit_runtime.parts import Loss, Optimiser
+from samefit_runtime.parts import Loss
 
 _BINARY_LOSS = with_sigmoid_derivative(binary_loss)
 
 
-class KerasOnJax(JaxRuntime):
-    def prepare(self, problem: Problem, cell: Cell) -> Fit:
-        require_dtype(cell.dtype)
-        return in_dtype(cell.dtype, super().prepare(problem, cell))
-
+class KerasOnJax(OnRuntime, JaxRuntime):
     def loss(self, hypothesis: Hypothesis, *, tuned: bool) -> Loss:
         return stateless_loss(
             hypothesis, keras.config.floatx(), tuned=tuned, tuned_binary_loss=_BINARY_LOSS
         )
-
-    def optimiser(self, problem: Problem) -> Optimiser:
-        return StatelessSgd(problem.hypothesis, problem.recipe, keras.config.floatx())
 
     def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Fit:
         model = stock.compiled_model(

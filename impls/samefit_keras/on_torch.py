@@ -3,26 +3,17 @@
 import keras
 
 from samefit.cell import Cell
-from samefit.contract import Fit
 from samefit.hypothesis import Hypothesis
 from samefit.problem import Problem
 from samefit_keras import stock
-from samefit_keras.model import in_dtype, require_dtype
-from samefit_keras.stateless import StatelessSgd, stateless_loss
+from samefit_keras.stateless import OnRuntime, stateless_loss
 from samefit_runtime.on_torch.backend import TorchRuntime, Train, device_of
-from samefit_runtime.parts import Loss, Optimiser
+from samefit_runtime.parts import Loss
 
 
-class KerasOnTorch(TorchRuntime):
-    def prepare(self, problem: Problem, cell: Cell) -> Fit:
-        require_dtype(cell.dtype)
-        return in_dtype(cell.dtype, super().prepare(problem, cell))
-
+class KerasOnTorch(OnRuntime, TorchRuntime):
     def loss(self, hypothesis: Hypothesis, *, tuned: bool) -> Loss:
         return stateless_loss(hypothesis, keras.config.floatx(), tuned=tuned)
-
-    def optimiser(self, problem: Problem) -> Optimiser:
-        return StatelessSgd(problem.hypothesis, problem.recipe, keras.config.floatx())
 
     def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Train:
         model = stock.compiled_model(

@@ -9,10 +9,25 @@ from typing import Any
 import keras
 from keras import ops
 
+from samefit.cell import Cell
+from samefit.contract import Backend, Fit
 from samefit.hypothesis import Hypothesis
+from samefit.problem import Problem
 from samefit.study import Recipe
-from samefit_keras.model import build_loss, build_model
-from samefit_runtime.parts import Arrays, Loss
+from samefit_keras.model import build_loss, build_model, in_dtype, require_dtype
+from samefit_keras.optimiser import build_optimiser, penalised
+from samefit_runtime.parts import Arrays, Loss, Optimiser
+
+
+class OnRuntime(Backend):
+    """What Keras does alike on both. It comes before the runtime among a class's bases."""
+
+    def prepare(self, problem: Problem, cell: Cell) -> Fit:
+        require_dtype(cell.dtype)
+        return in_dtype(cell.dtype, super().prepare(problem, cell))
+
+    def optimiser(self, problem: Problem) -> Optimiser:
+        return _StatelessOptimiser(problem.hypothesis, problem.recipe, keras.config.floatx())
 
 
 def binary_loss(logits: Any, labels: Any) -> Any:
@@ -44,10 +59,11 @@ def _loss_with_classes_first(labels: Any, logits: Any) -> Any:
 
 
 @cache
-class StatelessSgd:
+class _StatelessOptimiser:
     def __init__(self, hypothesis: Hypothesis, recipe: Recipe, dtype: str) -> None:
-        self._optimiser = keras.optimizers.SGD(recipe.learning_rate)
-        self._optimiser.build(build_model(hypothesis, tuned=True).trainable_variables)
+        self._recipe = recipe
+        variables = build_model(hypothesis, tuned=True).trainable_variables
+        self._optimiser = build_optimiser(recipe, variables)
 
     def start(self, weights: Arrays) -> Arrays:
         return [ops.stop_gradient(variable.value) for variable in self._optimiser.variables]
@@ -55,4 +71,6 @@ class StatelessSgd:
     def apply(self, weights: Arrays, gradients: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         # On PyTorch, even the stateless call updates its arguments in place.
         weights, state = ([ops.copy(array) for array in arrays] for arrays in (weights, state))
-        return self._optimiser.stateless_apply(state, gradients, weights)
+        return self._optimiser.stateless_apply(
+            state, penalised(self._recipe, weights, gradients), weights
+        )

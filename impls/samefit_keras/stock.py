@@ -11,6 +11,7 @@ from samefit.hypothesis import Array, Hypothesis, pack
 from samefit.problem import Problem
 from samefit.study import Recipe
 from samefit_keras.model import build_loss, build_model
+from samefit_keras.optimiser import build_optimiser, regulariser, reset
 
 
 @cache
@@ -18,8 +19,9 @@ def compiled_model(
     hypothesis: Hypothesis, recipe: Recipe, dtype: str, **options: object
 ) -> keras.Model:
     """Models hold their traced graphs, so keeping them makes a new seed cost no compile."""
-    model = build_model(hypothesis, tuned=False)
-    model.compile(keras.optimizers.SGD(recipe.learning_rate), build_loss(hypothesis), **options)
+    model = build_model(hypothesis, tuned=False, regulariser=regulariser(recipe))
+    optimiser = build_optimiser(recipe, model.trainable_variables)
+    model.compile(optimiser, build_loss(hypothesis), **options)
     return model
 
 
@@ -29,12 +31,12 @@ def fit_model(model: keras.Model, problem: Problem, batches: Any) -> Array:
     record = keras.callbacks.LambdaCallback(
         on_epoch_end=lambda *_: path.append(pack(model.get_weights()))
     )
-    epochs, rows = problem.order.shape
     model.set_weights(problem.weights)
+    reset(model.optimizer)
     model.fit(
         batches,
-        epochs=epochs,
-        steps_per_epoch=-(-rows // problem.recipe.batch_size),
+        epochs=len(problem.order),
+        steps_per_epoch=problem.steps_per_epoch,
         shuffle=False,
         callbacks=[record],
         verbose=0,

@@ -1,15 +1,17 @@
 """PyTorch."""
 
-from samefit.cell import CHOICES, MODES
+from samefit.cell import CHOICES, MODES, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit_runtime.on_torch import GPU_REQUIREMENT, torch_switches
 
 IMPLEMENTATION = Implementation(
     backend="samefit_torch.backend:TorchBackend",
     packages=("torch",),
-    summary="torch.nn layers and losses, torch.optim.SGD",
+    summary="torch.nn layers and losses, torch.optim",
     modes=MODES,
     choices=CHOICES,
+    optimizers=OPTIMIZERS,
+    has_l2=True,
     gpu_requirement=GPU_REQUIREMENT,
     switches=torch_switches,
 )

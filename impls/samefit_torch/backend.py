@@ -1,6 +1,5 @@
 """PyTorch's own layers and optimiser, on the PyTorch runtime."""
 
-from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -12,8 +11,9 @@ from samefit.problem import Problem
 from samefit.study import Recipe
 from samefit_runtime.on_torch.backend import TorchRuntime, Train, to_host
 from samefit_runtime.on_torch.sgd import pack
-from samefit_runtime.parts import Arrays, Loss, Optimiser
+from samefit_runtime.parts import Loss, Optimiser
 from samefit_torch.model import Model
+from samefit_torch.optimiser import StatelessOptimiser, build_optimiser
 
 
 class TorchBackend(TorchRuntime):
@@ -21,7 +21,7 @@ class TorchBackend(TorchRuntime):
         return _kept_model(hypothesis, tuned).loss_at
 
     def optimiser(self, problem: Problem) -> Optimiser:
-        return _Sgd(problem.recipe.learning_rate)
+        return StatelessOptimiser(problem.recipe)
 
     def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Train:
         start, x = (self.load(array, cell.dtype) for array in (problem.start, problem.x))
@@ -35,7 +35,7 @@ def _fit_eagerly(
 ) -> Tensor:
     """The packed weights after each epoch."""
     model.load_state_dict(model.state_for(model.hypothesis.unpack(start)))
-    optimiser = torch.optim.SGD(model.parameters(), lr=recipe.learning_rate)
+    optimiser = build_optimiser(recipe, list(model.parameters()))
     path = []
     for rows in order:
         slices = (column.index_select(0, rows).split(recipe.batch_size) for column in (x, y))
@@ -50,18 +50,3 @@ def _fit_eagerly(
 @cache
 def _kept_model(hypothesis: Hypothesis, tuned: bool) -> Model:
     return Model(hypothesis, tuned=tuned)
-
-
-@dataclass(frozen=True)
-class _Sgd:
-    rate: float
-
-    def start(self, weights: Arrays) -> Arrays:
-        return []
-
-    def apply(self, weights: Arrays, gradients: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
-        parameters = [array.clone() for array in weights]
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient
-        torch.optim.SGD(parameters, lr=self.rate, foreach=False).step()
-        return parameters, state

@@ -8,7 +8,9 @@ from samefit.errors import InstallError, UsageError
 if TYPE_CHECKING:
     from samefit.comparison.bisection import bisect
     from samefit.comparison.driver import compare
+    from samefit.divergence.driver import diff
     from samefit.history.frame import load_runs
+    from samefit.repetition import replay
     from samefit.results import Run
     from samefit.runner import run
 
@@ -19,7 +21,9 @@ __all__ = [
     "__version__",
     "bisect",
     "compare",
+    "diff",
     "load_runs",
+    "replay",
     "run",
 ]
 __version__ = "0.1.0"
@@ -29,7 +33,9 @@ _HOMES = {
     "Run": "samefit.results",
     "bisect": "samefit.comparison.bisection",
     "compare": "samefit.comparison.driver",
+    "diff": "samefit.divergence.driver",
     "load_runs": "samefit.history.frame",
+    "replay": "samefit.repetition",
     "run": "samefit.runner",
 }
 

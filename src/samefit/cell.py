@@ -1,15 +1,18 @@
 """A cell: one fit to verify and time, and the words that describe it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
 from typing import Literal, Self
 
 Status = Literal["passed", "failed", "error", "skipped"]
+Progress = Callable[[str], object]
 
 METHODS = ("sgd", "mle")
 MODES = ("stock", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")
 PRECISIONS = ("full", "tf32")
+OPTIMIZERS = ("sgd", "momentum", "nesterov", "adam", "rmsprop")
 CHOICES = ("tf32", "deterministic")
 
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
@@ -40,6 +43,8 @@ class Setup:
 
 @dataclass(frozen=True)
 class Cell:
+    """`recipe_changes` says how an `sgd` cell's recipe departs from its study's own."""
+
     study: str
     impl: str
     method: str
@@ -50,6 +55,12 @@ class Cell:
     seed: int
     precision: str = "full"
     deterministic: bool = False
+    recipe_changes: str = ""
+
+    @staticmethod
+    def of(record: object) -> "Cell":
+        """From anything that has a cell's fields."""
+        return Cell(*(getattr(record, key.name) for key in fields(Cell)))
 
     @property
     def setup(self) -> Setup:
@@ -70,5 +81,5 @@ class Cell:
         return f"{self}, {self.rows:,} rows" if with_rows else str(self)
 
     def __str__(self) -> str:
-        words = self.study, self.impl, self.method, self.mode, self.device, self.dtype, self.choices
-        return " ".join(filter(None, words))
+        words = self.study, self.impl, self.method, self.mode, self.device, self.dtype
+        return " ".join(filter(None, [*words, self.choices, self.recipe_changes]))

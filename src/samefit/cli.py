@@ -7,7 +7,13 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from samefit import __version__
-from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS
+from samefit.cell import (
+    DEFAULT_OUT,
+    DEFAULT_STUDIES,
+    DEFAULT_THRESHOLD,
+    DEFAULT_TIMEOUT_SECONDS,
+    OPTIMIZERS,
+)
 from samefit.errors import ExitStatus, InstallError, UsageError
 
 _EXIT_STATUSES = (
@@ -93,6 +99,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--budget", metavar="SECONDS", help="for one comparison (default: 30 for each cell)"
         )
+    _add_diff_options(add_command("diff", "Find the step at which two fits part, and why."))
+    replay = add_command("replay", "Repeat a stored run, and compare the answers.")
+    replay.add_argument("run", metavar="RUN", help="a stored run, or a folder, for its latest")
+    _add_timeout(replay)
     envs = add_command("envs", "List or remove the environments that comparisons have built.")
     envs.add_argument("--remove", nargs="+", default=[], metavar="NAME", help="names, or `all`")
     report = add_command("report", "Write the latest run and its history as a page.", json=False)
@@ -133,14 +143,12 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     }.items():
         cells.add_argument(f"--{name}", action="append", metavar="NAMES", help=meaning)
     run.add_argument(
-        "--seed", metavar="N", help="for data, starting weights and batches (default: the study's)"
-    )
-    run.add_argument(
         "--rows",
         action="append",
         metavar="N",
         help="such as 1e6, or a ladder such as 1e3,1e5,1e7 (default: 100000)",
     )
+    _add_recipe_options(run)
     choices = run.add_argument_group("arithmetic", "The cost of each is measured and reported.")
     choices.add_argument(
         "--precision", metavar="NAME", help="full (the default), or tf32 for float32 sgd on a GPU"
@@ -148,16 +156,65 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     choices.add_argument(
         "--deterministic", action="store_true", help="require repeated fits to be bit-identical"
     )
-    run.add_argument(
+    _add_shared_options(run)
+    _add_timeout(run)
+
+
+def _add_diff_options(diff: argparse.ArgumentParser) -> None:
+    diff.add_argument("a", metavar="A", help="an implementation, or your own file.py:function")
+    diff.add_argument(
+        "b", metavar="B", nargs="?", default="reference", help="likewise (default: %(default)s)"
+    )
+    diff.add_argument(
+        "--study", metavar="NAME", default=DEFAULT_STUDIES[0], help="default: %(default)s"
+    )
+    for name, meaning in {
+        "mode": "stock or tuned (the default), for an implementation",
+        "device": "cpu (the default), gpu, or a card such as gpu:1",
+        "dtype": "float32 (the default) or float64",
+    }.items():
+        diff.add_argument(f"--{name}", metavar="NAME", help=meaning)
+    diff.add_argument("--rows", metavar="N", help="default: the study's")
+    _add_recipe_options(diff)
+    _add_shared_options(diff)
+    diff.add_argument(
+        "--timeout",
+        metavar="SECONDS",
+        help=f"for any one call (default: 60 for functions, or else {DEFAULT_TIMEOUT_SECONDS})",
+    )
+
+
+def _add_shared_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--seed", metavar="N", help="for data, starting weights and batches (default: the study's)"
+    )
+    command.add_argument(
         "--out",
         metavar="DIR",
         default=DEFAULT_OUT,
         help="where results are stored (default: %(default)s)",
     )
-    run.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
-    run.add_argument(
+    command.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
+
+
+def _add_timeout(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
         "--timeout",
         metavar="SECONDS",
         default=DEFAULT_TIMEOUT_SECONDS,
         help="for any one import, load or fit (default: %(default)s)",
     )
+
+
+def _add_recipe_options(command: argparse.ArgumentParser) -> None:
+    recipe = command.add_argument_group("recipe", "For sgd. The defaults are the study's.")
+    recipe.add_argument("--optimizer", metavar="NAME", help=", ".join(OPTIMIZERS))
+    for name, meaning in {
+        "learning-rate": "if not given, it is set to suit --optimizer",
+        "batch-size": "rows in each step",
+        "epochs": "passes over the rows",
+        "l2": "adds l2 / 2 times the squared weights, biases apart, to the mean loss",
+        "momentum": "for momentum and nesterov (default: 0.9)",
+        "epsilon": "for adam and rmsprop (default: 1e-8)",
+    }.items():
+        recipe.add_argument(f"--{name}", metavar="N", help=meaning)

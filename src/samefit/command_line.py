@@ -9,6 +9,7 @@ def command_line(words: list[str], options: Mapping[str, object]) -> str:
     options = dict(options)
     words = ["samefit", *words, *_words(options.pop("studies", None))]
     for name, value in sorted(options.items()):
+        name = name.replace("_", "-")
         if isinstance(value, bool):
             words += [f"--{name}"] * value
         elif name == "rows":  # Joined by commas, they could read as one number.

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from samefit.cell import DEVICES, DTYPES, METHODS, Cell, Setup
 from samefit.hypothesis import Array
 from samefit.problem import Problem
+from samefit.study import Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,8 @@ class Implementation:
     Importing it must import no framework. `backend` is a `Backend` subclass, as "module:Class".
     `packages` are the modules that it needs, which pip knows by the same names. `choices` says
     which of "tf32" and "deterministic" it honours. `switches` gives the environment variables that
-    a worker starts with.
+    a worker starts with. `optimizers` and `has_l2` say which recipes it follows, and
+    `epsilon_places` names each optimiser whose formula has ε elsewhere than the recipe's.
     """
 
     backend: str
@@ -113,3 +115,11 @@ class Implementation:
     runs_by_default: bool = True
     gpu_requirement: str | None = None
     switches: Callable[[Setup], Mapping[str, str]] = field(default=lambda setup: {})
+    optimizers: tuple[str, ...] = ("sgd",)
+    has_l2: bool = False
+    epsilon_places: Mapping[str, str] = field(default_factory=dict)
+
+    def own(self, recipe: Recipe) -> Recipe:
+        """The recipe, with this implementation's own formula."""
+        place = self.epsilon_places.get(recipe.optimizer, recipe.epsilon_place)
+        return replace(recipe, epsilon_place=place)

@@ -1,5 +1,7 @@
 """What can go wrong, and the exit status that reports it."""
 
+import difflib
+from collections.abc import Collection
 from enum import IntEnum
 
 
@@ -33,3 +35,10 @@ class OutOfMemoryError(CellError):
 
 class NotApplicableError(Exception):
     """One cell is skipped, for the reason given."""
+
+
+def require_known(kind: str, name: str, valid: Collection[str]) -> None:
+    if name not in valid:
+        close = difflib.get_close_matches(name.lower(), valid, n=1)
+        guess = f" Did you mean {close[0]!r}?" if close else ""
+        raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")

@@ -1,8 +1,10 @@
 """A user's own training function, `path/to/file.py:name`, as an implementation."""
 
+import hashlib
 from pathlib import Path
 
 from samefit import settings
+from samefit.cell import OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.errors import UsageError
 
@@ -25,9 +27,16 @@ def locate(text: str) -> tuple[Path, str]:
 def as_implementation(file: Path, name: str) -> Implementation:
     if not file.is_file():
         raise UsageError(f"there is no file {file}, in which to find {name!r}.")
+    # As a switch it is recorded, so that a history or a replay can say that the file changed.
+    switches = _SWITCHES | {
+        settings.FUNCTION: f"{file}:{name}",
+        "SAMEFIT_FUNCTION_SHA256": hashlib.sha256(file.read_bytes()).hexdigest()[:12],
+    }
     return Implementation(
         backend="samefit.workers.function_backend:FunctionBackend",
         packages=(),
         methods=("sgd",),
-        switches=lambda setup: _SWITCHES | {settings.FUNCTION: f"{file}:{name}"},
+        optimizers=OPTIMIZERS,
+        has_l2=True,
+        switches=lambda setup: switches,
     )

@@ -84,6 +84,21 @@ class Hypothesis:
             by_unit[-1] = by_unit[-1][1:]
         return np.concatenate(by_unit, axis=None)
 
+    @cached_property
+    def in_kernels(self) -> Array:
+        """For each packed position, whether it is a weight and not a bias."""
+        return pack([np.full(shape, len(shape) == 2) for shape in self.shapes])
+
+    def name_of(self, position: int) -> str:
+        """A packed position as an index into the unpacked arrays, such as `W2[0, 3]`."""
+        array = next(index for index, span in enumerate(self.spans) if position < span.stop)
+        indices = np.unravel_index(position - self.spans[array].start, self.shapes[array])
+        return f"{self.array_names[array]}[{', '.join(map(str, indices))}]"
+
+    @property
+    def array_names(self) -> list[str]:
+        return [f"{kind}{layer + 1}" for layer in range(len(self.layers)) for kind in "Wb"]
+
     def unpack(self, packed: Any) -> list[Any]:
         """Views of a packed NumPy, JAX or PyTorch vector."""
         return [

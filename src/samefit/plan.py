@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from decimal import Decimal, InvalidOperation
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
-from samefit import functions, registry, settings
+from samefit import functions, recipes, registry, settings
 from samefit.cell import (
     DEFAULT_DTYPE,
     DEFAULT_STUDIES,
@@ -20,11 +19,11 @@ from samefit.cell import (
     kind_of,
 )
 from samefit.contract import Implementation
-from samefit.errors import UsageError
+from samefit.errors import UsageError, require_known
+from samefit.quantities import Number, whole_number
 from samefit.study import Study
 
 Names = str | Iterable[str] | None
-Number = int | float | str
 
 MAX_ROWS = 50_000_000
 MAX_VALUES = 1_000_000_000  # Rows times features: 8 GB in the harness, and again in a worker.
@@ -34,7 +33,10 @@ MAX_SEED = 2**31 - 1  # R's largest.
 
 @dataclass(frozen=True)
 class Selection:
-    """Checked choices. Empty `devices` means those found; empty `dtypes` or `rows`, the usual."""
+    """Checked choices. Empty `devices` means those found; empty `dtypes` or `rows`, the usual.
+
+    `studies` have their own recipes, to which `study_for` applies the `recipe_changes`.
+    """
 
     studies: dict[str, Study]
     implementations: dict[str, Implementation]
@@ -47,6 +49,15 @@ class Selection:
     rows: list[int]
     precision: str
     deterministic: bool
+    recipe_changes: dict[str, Any] = field(default_factory=dict)
+
+    def study_for(self, name: str, impl: str | None = None) -> Study:
+        """With the recipe that was asked for, in an implementation's own formula."""
+        study = self.studies[name]
+        recipe = recipes.with_changes(study.recipe, self.recipe_changes)
+        if impl in self.implementations:
+            recipe = self.implementations[impl].own(recipe)
+        return replace(study, recipe=recipe)
 
     def options(self) -> dict[str, Any]:
         """The arguments of `select` that make this selection."""
@@ -61,12 +72,14 @@ class Selection:
             "rows": self.rows if len(self.rows) > 1 else next(iter(self.rows), None),
             "precision": None if self.precision == "full" else self.precision,
             "deterministic": self.deterministic,
+            **self.recipe_changes,
         }
 
     def cells(self, devices_found: Collection[str]) -> Iterator[Cell]:
         """Cells by study, rows and then method, since those that share these share a problem."""
         for name, study in self.studies.items():
             seed = study.seed if self.seed is None else self.seed
+            changes = recipes.describe_changes(study.recipe, self.study_for(name).recipe)
             for rows, method, (impl, implementation) in product(
                 self.rows or [study.rows], self.methods, self.implementations.items()
             ):
@@ -83,8 +96,8 @@ class Selection:
                     # Ten bits cannot place an optimum to a hundredth of a standard error.
                     suits_tf32 = (method, kind_of(device), dtype) == ("sgd", "gpu", "float32")
                     precision = self.precision if suits_tf32 and "tf32" in honoured else "full"
-                    key = name, impl, method, mode, device, dtype
-                    yield Cell(*key, rows, seed, precision, deterministic)
+                    key = name, impl, method, mode, device, dtype, rows, seed
+                    yield Cell(*key, precision, deterministic, changes * (method == "sgd"))
 
     def why_not_applicable(self, cell: Cell, implementation: Implementation) -> str | None:
         for asked, offered in (
@@ -94,6 +107,12 @@ class Selection:
         ):
             if asked not in offered:
                 return f"{cell.impl} has no {asked}, only {' and '.join(offered)}"
+        if cell.method == "sgd":
+            recipe = self.study_for(cell.study).recipe
+            if recipe.optimizer not in implementation.optimizers:
+                return f"{cell.impl} has no {recipe.optimizer} optimiser"
+            if recipe.l2 and not implementation.has_l2:
+                return f"{cell.impl} has no L2 penalty"
         if cell.method == "mle" and not self.studies[cell.study].is_identified:
             return f"{cell.study} has no single optimum: its weights are not identified"
         return None
@@ -111,6 +130,7 @@ def select(
     rows: Number | Iterable[Number] | None = None,
     precision: str | None = None,
     deterministic: bool = False,
+    **recipe: Number | None,
 ) -> Selection:
     installed = registry.implementation_names()
     own = [name for name in split_names(impl or ()) if functions.names_a_function(name)]
@@ -128,8 +148,8 @@ def select(
     }
     usual_methods = ["sgd"] if own and set(own) == set(named) else list(METHODS)
     if precision is not None:
-        registry.require_known("precision", precision, PRECISIONS)
-    return Selection(
+        require_known("precision", precision, PRECISIONS)
+    selection = Selection(
         studies=chosen,
         implementations={name: it for name, it in loaded.items() if named or it.runs_by_default},
         implementations_named=bool(named),
@@ -141,18 +161,13 @@ def select(
         rows=[] if rows is None else _ladder(rows, chosen),
         precision=precision or "full",
         deterministic=bool(deterministic),
+        recipe_changes=recipes.checked_changes(recipe),
     )
-
-
-def whole_number(name: str, value: Number, low: int, high: int) -> int:
-    """Takes 100000, 100_000 and 1e5 alike."""
-    try:
-        number = Decimal(str(value))
-        if low <= number <= high and number == int(number):
-            return int(number)
-    except InvalidOperation:
-        pass
-    raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+    for name, study in chosen.items():
+        changed = selection.study_for(name)
+        if "sgd" in selection.methods:
+            recipes.require_affordable(name, changed, max(selection.rows, default=study.rows))
+    return selection
 
 
 def _devices(given: Names) -> list[str]:
@@ -195,7 +210,7 @@ def _choose(kind: str, given: Names, valid: Collection[str]) -> list[str]:
     if not names:
         raise UsageError(f"no {kind} was named. Choose from: {', '.join(valid)}.")
     for name in names:
-        registry.require_known(kind, name, valid)
+        require_known(kind, name, valid)
     return list(dict.fromkeys(names))
 
 

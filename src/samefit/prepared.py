@@ -1,22 +1,20 @@
 """A cell that is loaded in a worker: fit it, and verify each answer."""
 
 import hashlib
-from dataclasses import asdict, dataclass, replace
-from itertools import count
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
-from samefit.cell import Cell, kind_of
+from samefit.cell import Cell
 from samefit.checks.check import Check
 from samefit.checks.judge import Judge, Verdict
 from samefit.contract import Outcome
 from samefit.errors import CellError
+from samefit.functions import names_a_function
 from samefit.hypothesis import Array
-from samefit.problem import Problem
+from samefit.workers.loaded import Loaded, fit_once
 from samefit.workers.pool import WorkerFacts
-from samefit.workers.wire import Message, encode_problem
 from samefit.workers.worker import Worker
-
-_handles = count()
 
 
 def hash_of(path: Array) -> str:
@@ -59,15 +57,15 @@ class PreparedCell:
         self.cell, self._judge = cell, judge
         self._verdicts: dict[str, Verdict] = {}
         self._fitted = False
-        self._handle, loaded = self._prepare(judge.problem)
-        self.load_seconds: float = loaded["seconds"]
-        self.transfers: list[tuple[float, int]] = loaded["transfers"]
+        self._loaded = Loaded(worker, cell, judge.problem)
+        self.load_seconds: float = self._loaded.report["seconds"]
+        self.transfers: list[tuple[float, int]] = self._loaded.report["transfers"]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._release(self._handle)
+        self._loaded.__exit__()
 
     @property
     def bit_identical(self) -> bool:
@@ -77,7 +75,7 @@ class PreparedCell:
     def fit(self) -> Sample:
         """Run the whole fit once. Its time counts for nothing until `verify` has returned."""
         steady, self._fitted = self._fitted, True
-        return self._fit(self._handle, steady=steady)
+        return Sample(*self._loaded.fit(), steady)
 
     def first_fit(self) -> tuple[Sample, Verdict]:
         """Fit and verify. If the wrong precision caused a wrong answer, that is what is raised."""
@@ -90,12 +88,17 @@ class PreparedCell:
 
     def verify(self, sample: Sample) -> Verdict:
         """Raises WrongAnswerError, or CellError if this is not the fit that was asked for."""
-        path = self._path_of(sample.outcome, self._judge.problem)
+        path = self._loaded.path_of(sample.outcome)
         # An answer that is the same to the bit has the same verdict.
         answer = sample.answer_hash
         if answer not in self._verdicts:
             tf32 = self.cell.precision == "tf32"
-            self._verdicts[answer] = self._judge.check(path, self._refit, tf32=tf32)
+            self._verdicts[answer] = self._judge.check(
+                path,
+                partial(fit_once, self.worker, self.cell),
+                tf32=tf32,
+                restarts=names_a_function(self.cell.impl),
+            )
         verdict = self._verdicts[answer]
         if self.cell.deterministic and not self.bit_identical:
             broken = Check("determinism", "failed", "repeated fits are not bit-identical")
@@ -116,37 +119,3 @@ class PreparedCell:
                 "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE can overrule samefit"
             )
         return found
-
-    def _prepare(self, problem: Problem) -> tuple[int, Message]:
-        handle = next(_handles)
-        # A worker sees one card, whatever its number.
-        cell = replace(self.cell, device=kind_of(self.cell.device))
-        request = {"handle": handle, "cell": asdict(cell), **encode_problem(problem)}
-        return handle, self.worker.ask("prepare", **request)
-
-    def _fit(self, handle: int, *, steady: bool) -> Sample:
-        reply = self.worker.ask("fit", handle=handle)
-        seconds, compiles = reply.pop("seconds"), reply.pop("compiles")
-        return Sample(seconds, Outcome(**reply), compiles, steady)
-
-    def _release(self, handle: int) -> None:
-        if self.worker.alive:
-            self.worker.ask("release", handle=handle)
-
-    def _refit(self, problem: Problem) -> Array:
-        handle, _ = self._prepare(problem)
-        try:
-            return self._path_of(self._fit(handle, steady=False).outcome, problem)
-        finally:
-            self._release(handle)
-
-    def _path_of(self, outcome: Outcome, problem: Problem) -> Array:
-        lines = len(problem.order) if self.cell.method == "sgd" else 1
-        for what, asked, found in (
-            ("device", kind_of(self.cell.device), outcome.device),
-            ("shape", (lines, problem.hypothesis.size), outcome.path.shape),
-            ("dtype", self.cell.dtype, outcome.path.dtype.name),
-        ):
-            if found != asked:
-                raise CellError(f"the weights should have {what} {asked}, but have {found}")
-        return outcome.path

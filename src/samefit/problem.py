@@ -28,6 +28,20 @@ class Problem:
         return self.hypothesis.unpack(self.start)
 
     @property
+    def steps_per_epoch(self) -> int:
+        return -(-int(self.order.shape[1]) // self.recipe.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return len(self.order) * self.steps_per_epoch
+
+    def rows_of(self, step: int) -> Array:
+        """A view of the row numbers of a step's batch. Steps count from 1."""
+        epoch, batch = divmod(step - 1, self.steps_per_epoch)
+        size = self.recipe.batch_size
+        return self.order[epoch, batch * size : (batch + 1) * size]
+
+    @property
     def batch_blocks(self) -> list[Array]:
         """`order` as arrays of (epochs, steps, batch size), which compiled loops need.
 

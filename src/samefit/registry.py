@@ -1,10 +1,9 @@
 """Find studies and implementations through their entry points, built-in or a stranger's."""
 
-import difflib
 import shlex
 import sys
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import EntryPoint, distributions, entry_points
 from importlib.util import find_spec
@@ -13,7 +12,7 @@ from typing import Any
 
 from samefit import settings
 from samefit.contract import Implementation
-from samefit.errors import UsageError
+from samefit.errors import UsageError, require_known
 from samefit.study import Study
 
 
@@ -51,13 +50,6 @@ def how_to_reach_gpu(name: str, implementation: Implementation) -> str:
         return f"{name} sees no GPU"
     install = install_command(name, ["--force-reinstall", implementation.gpu_requirement])
     return f"{name} sees no GPU; for a CUDA build, run `make cuda` or: {install}"
-
-
-def require_known(kind: str, name: str, valid: Collection[str]) -> None:
-    if name not in valid:
-        close = difflib.get_close_matches(name.lower(), valid, n=1)
-        guess = f" Did you mean {close[0]!r}?" if close else ""
-        raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")
 
 
 def entry_points_in(group: str) -> dict[str, EntryPoint]:

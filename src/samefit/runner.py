@@ -1,22 +1,21 @@
 """The main job: plan the cells, measure each in turn, and store the run as it grows."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
 
 import samefit
 from samefit import plan, store
-from samefit.cell import DEFAULT_OUT, DEFAULT_TIMEOUT_SECONDS
+from samefit.cell import DEFAULT_OUT, DEFAULT_TIMEOUT_SECONDS, Cell, Progress
 from samefit.machine import describe_machine
 from samefit.measure import measure
-from samefit.plan import Names, Number
+from samefit.plan import Names, Selection
+from samefit.quantities import Number
 from samefit.results import Run
 from samefit.session import Session
-from samefit.study_notes import note_study
-
-Progress = Callable[[str], object]
+from samefit.study_notes import note_formula, note_study
 
 
 def run(
@@ -35,11 +34,13 @@ def run(
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
     progress: Progress = lambda _: None,
+    **recipe: Number | None,
 ) -> Run:
     """Fit, verify and time the chosen cells, as `samefit run` does.
 
     Names come as a comma list or a sequence. With `out=None` nothing is stored. A bad choice
-    raises `UsageError`; a wrong answer or a crash is the status of its cell.
+    raises `UsageError`; a wrong answer or a crash is the status of its cell. `recipe` takes
+    `optimizer`, `learning_rate`, `batch_size`, `epochs`, `l2`, `momentum` and `epsilon`.
     """
     selection = plan.select(
         studies,
@@ -52,8 +53,19 @@ def run(
         rows=rows,
         precision=precision,
         deterministic=deterministic,
+        **recipe,
     )
     session = Session(selection, threads=threads, timeout=timeout)
+    return run_cells(selection, session, session.cells(), out, progress)
+
+
+def run_cells(
+    selection: Selection,
+    session: Session,
+    cells: list[Cell],
+    out: str | os.PathLike[str] | None,
+    progress: Progress,
+) -> Run:
     started = datetime.now(UTC)
     path = None if out is None else store.new_run_path(Path(out).expanduser(), started)
     progress("starting " + ", ".join(selection.implementations))
@@ -72,13 +84,13 @@ def run(
             notes=session.notes(),
             path=path,
         )
-        cells = session.cells()
         for number, cell in enumerate(cells, start=1):
             progress(f"[{number}/{len(cells)}] {cell.name(with_rows=record.is_ladder)}")
             result = measure(session, cell)
             record.cells.append(result)
             if result.verdict.checks:
                 note_study(record, selection, session.judge(cell), cell)
+                note_formula(record, selection, session, cell)
             record.complete = number == len(cells)
             if path:
                 store.write_atomically(path, record.to_json())

@@ -2,11 +2,12 @@
 
 import contextlib
 import threading
+from dataclasses import replace
 from typing import Self
 
 from threadpoolctl import threadpool_limits
 
-from samefit import plan, registry
+from samefit import registry
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS, DEVICES, Cell, Setup, kind_of
 from samefit.checks.judge import Judge
 from samefit.contract import Implementation
@@ -14,10 +15,13 @@ from samefit.errors import CellError, NotApplicableError
 from samefit.gpu.cards import find_card, why_no_gpu
 from samefit.gpu.witness import Witness
 from samefit.machine import usable_cores
-from samefit.plan import Number, Selection
+from samefit.plan import Selection
 from samefit.prepared import PreparedCell
+from samefit.quantities import Number, whole_number
+from samefit.study import Recipe
 from samefit.workers.launch import HERE, Launch, Origin
 from samefit.workers.pool import WorkerFacts, WorkerPool
+from samefit.workers.worker import Worker
 
 _MAX_THREADS = 1024
 _MAX_TIMEOUT_SECONDS = 7 * 24 * 3600
@@ -41,13 +45,13 @@ class Session:
         lazy: bool = False,
     ) -> None:
         threads = usable_cores() if threads is None else threads
-        self.threads = plan.whole_number("threads", threads, 1, _MAX_THREADS)
-        self.timeout = plan.whole_number("timeout", timeout, 1, _MAX_TIMEOUT_SECONDS)
+        self.threads = whole_number("threads", threads, 1, _MAX_THREADS)
+        self.timeout = whole_number("timeout", timeout, 1, _MAX_TIMEOUT_SECONDS)
         self._why_no_gpu = None if selection.devices else why_no_gpu()
         self.workers: dict[tuple[str, Setup], WorkerFacts] = {}
         self._selection, self._lazy = selection, lazy
         self._pool = WorkerPool(threads=self.threads, timeout=self.timeout)
-        self._judges: dict[tuple[str, str, int], Judge] = {}
+        self._judges: dict[tuple[str, str, int, Recipe], Judge] = {}
         self._judging = threading.Lock()
         self._witnesses: dict[str, Witness] = {}
 
@@ -74,21 +78,27 @@ class Session:
             notes.append("--precision tf32 changed nothing: it is for float32 sgd on a GPU")
         if self._selection.deterministic and not any(cell.deterministic for cell in self.cells()):
             notes.append("--deterministic changed nothing: these implementations have no switch")
+        if self._selection.recipe_changes and "sgd" not in self._selection.methods:
+            notes.append("the recipe's options changed nothing: they are for sgd")
         return notes
 
     def judge(self, cell: Cell) -> Judge:
         """Earlier judges are kept only while they are small, as a problem can take gigabytes."""
-        key = cell.study, cell.method, cell.rows
+        study = self._selection.study_for(cell.study, cell.impl if cell.method == "sgd" else None)
+        key = cell.study, cell.method, cell.rows, study.recipe
         with self._judging:
             if key not in self._judges:
                 problems = (judge.problem for judge in self._judges.values())
                 if sum(it.x.nbytes + it.order.nbytes for it in problems) > _MAX_KEPT_BYTES:
                     self._judges.clear()
-                study = self._selection.studies[cell.study]
                 wide = study.hypothesis.size >= _MIN_WEIGHTS_FOR_THREADS
                 with threadpool_limits(self.threads) if wide else contextlib.nullcontext():
                     self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
             return self._judges[key]
+
+    def usual_judge(self, cell: Cell) -> Judge:
+        """By the recipe's formula, even if the cell's implementation has its own."""
+        return self.judge(replace(cell, impl=""))
 
     def prepare(
         self, cell: Cell, implementation: Implementation | None = None, origin: Origin = HERE
@@ -97,13 +107,19 @@ class Session:
 
         A side of a comparison brings its own `implementation` and `origin`.
         """
+        worker, facts = self.worker(cell, implementation, origin)
+        return PreparedCell(cell, self.judge(cell), worker, facts)
+
+    def worker(
+        self, cell: Cell, implementation: Implementation | None = None, origin: Origin = HERE
+    ) -> tuple[Worker, WorkerFacts]:
+        """A live one that can fit this cell. Raises as `prepare` does."""
         implementation = implementation or self._selection.implementations[cell.impl]
         launch = self.launch(cell, implementation, origin)
         if kind_of(cell.device) not in self._pool.facts(launch).devices:
             advice = registry.how_to_reach_gpu(cell.impl, implementation)
             raise (CellError if self._selection.devices else NotApplicableError)(advice)
-        worker = self._pool.worker(launch)
-        return PreparedCell(cell, self.judge(cell), worker, self._pool.facts(launch))
+        return self._pool.worker(launch), self._pool.facts(launch)
 
     def witness(self, device: str) -> Witness:
         """Of a card. Raises CellError if that is missing."""

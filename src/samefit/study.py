@@ -14,13 +14,46 @@ class Data(NamedTuple):
     y: Array
 
 
+EPSILON_PLACES = {
+    "outside": "ε is added to the root of the mean squared gradient",
+    "inside": "ε is added under the root",
+    "uncorrected": "ε is added before the bias correction",
+}
+
+
 @dataclass(frozen=True)
 class Recipe:
-    """Plain SGD on the batch's mean loss. A short last batch is a full step."""
+    """Steps on the batch's mean loss, plus `l2 / 2` times the squares of all weights but biases.
+
+    A short last batch is a full step. `momentum` is for "momentum" and "nesterov", the betas for
+    "adam", `rho` for "rmsprop", and `epsilon` for both of those. docs/optimisers.md has the rules.
+    """
 
     learning_rate: float
     batch_size: int
     epochs: int
+    optimizer: str = "sgd"
+    l2: float = 0.0
+    momentum: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    rho: float = 0.9
+    epsilon: float = 1e-8
+    epsilon_place: str = "outside"
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.optimizer in ("adam", "rmsprop")
+
+    @property
+    def has_state(self) -> bool:
+        return self.optimizer != "sgd"
+
+    def __str__(self) -> str:
+        words = [self.optimizer, f"rate {self.learning_rate:g}"]
+        words += [f"momentum {self.momentum:g}"] * bool(self.momentum)
+        words += [f"ε {self.epsilon:g}"] * self.is_adaptive + [f"L2 {self.l2:g}"] * bool(self.l2)
+        return ", ".join([*words, f"batches of {self.batch_size:,}", f"{self.epochs} epochs"])
 
 
 @dataclass(frozen=True)

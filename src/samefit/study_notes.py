@@ -3,17 +3,21 @@
 import contextlib
 from typing import Any
 
+import numpy as np
+
 from samefit import diagnostics, registry
 from samefit.cell import Cell
 from samefit.checks.judge import Judge
 from samefit.errors import CellError, NotApplicableError
 from samefit.plan import Selection
 from samefit.results import Run
+from samefit.session import Session
+from samefit.study import EPSILON_PLACES
 
 
 def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> None:
     """Describe a study in the run, once it has an answer. Of a ladder, the top rung is kept."""
-    study, problem = selection.studies[cell.study], judge.problem
+    study, problem = selection.study_for(cell.study), judge.problem
     below = record.studies.get(cell.study, {})
     if below.get("rows") != cell.rows:
         data_hash = problem.data_hash
@@ -31,6 +35,20 @@ def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> N
         with contextlib.suppress(CellError):
             if judge.optimum is not None:
                 described["optimum_loss"] = diagnostics.mean_loss(problem, judge.optimum)
+
+
+def note_formula(record: Run, selection: Selection, session: Session, cell: Cell) -> None:
+    """Where an optimiser cannot be set to the recipe's formula, say how far apart they lead."""
+    usual = selection.study_for(cell.study).recipe
+    own = session.judge(cell)
+    if cell.method == "sgd" and own.problem.recipe != usual:
+        gap = np.abs(own.expected - session.usual_judge(cell).expected).max()
+        note = (
+            f"{cell.impl} is checked against its own {usual.optimizer} formula, in which "
+            f"{EPSILON_PLACES[own.problem.recipe.epsilon_place]}; on {cell.study}, with "
+            f"{cell.rows:,} rows, that moves a weight by up to {gap:.2g}"
+        )
+        record.notes += [note] * (note not in record.notes)
 
 
 def _describe_rival(name: str, cell: Cell) -> dict[str, Any] | None:

@@ -1,20 +1,20 @@
 """Keras's layers, loss and optimiser in one loop, which XLA compiles."""
 
-import keras
 import tensorflow as tf
 
 from samefit.hypothesis import Hypothesis
 from samefit.study import Recipe
 from samefit_keras.model import build_model
 from samefit_keras.on_tensorflow.loss import tuned_loss
+from samefit_keras.optimiser import build_optimiser, penalised, reset
 
 
 class TunedTrainer:
     def __init__(self, hypothesis: Hypothesis, recipe: Recipe) -> None:
         self.model = build_model(hypothesis, tuned=True)
         self._loss = tuned_loss(hypothesis)
-        self._optimiser = keras.optimizers.SGD(recipe.learning_rate)
-        self._optimiser.build(self.model.trainable_variables)
+        self._recipe = recipe
+        self._optimiser = build_optimiser(recipe, self.model.trainable_variables)
 
     @tf.function(jit_compile=True)
     def fit(
@@ -24,6 +24,7 @@ class TunedTrainer:
         variables = self.model.trainable_variables
         for variable, start in zip(variables, weights, strict=True):
             variable.assign(start)
+        reset(self._optimiser)
         epochs = len(blocks[0])
         path = tf.TensorArray(x.dtype, epochs)
         for epoch in tf.range(epochs):
@@ -35,6 +36,7 @@ class TunedTrainer:
                     with tf.GradientTape() as tape:
                         logits = self.model(tf.transpose(by_feature[step]))
                         loss = self._loss(labels[step], logits)
-                    self._optimiser.apply(tape.gradient(loss, variables), variables)
+                    gradients = penalised(self._recipe, variables, tape.gradient(loss, variables))
+                    self._optimiser.apply(gradients, variables)
             path = path.write(epoch, tf.concat([tf.reshape(v, [-1]) for v in variables], axis=0))
         return path.stack()

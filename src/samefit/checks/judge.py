@@ -18,6 +18,8 @@ from samefit.reference.replay import replay
 from samefit.reference.symmetry import estimate_of, weights_of
 from samefit.study import Data, Study
 
+DIVERGED = 1e12
+_CHAOS = "rounding alone moves where this recipe ends, so the fit is judged on its path"
 _EXCUSES = {
     "sgd": "the recipe has not converged on these rows, so the fit is judged on its path",
     "mle": "too few rows for standard errors to hold, so the fit is judged on its optimum",
@@ -62,7 +64,10 @@ class Judge:
         self._data = Data(self.problem.x, self.problem.y)
         self._truth = None if study.truth is None else np.array(study.truth)
         if method == "sgd":
-            self.expected = replay(self.problem)
+            with np.errstate(all="ignore"):
+                self.expected = replay(self.problem)
+            if not np.abs(self.expected).max() < DIVERGED:
+                raise NotApplicableError(f"the recipe ({study.recipe}) diverges; lower its rate")
         elif self.optimum is None:
             raise NoOptimumError(rows)
         else:
@@ -73,7 +78,7 @@ class Judge:
         self._std_error = np.empty(0)
         if self._covariance is not None:
             if method == "sgd":
-                self._covariance += recovery.sgd_noise(self._hypothesis, study.recipe)
+                self._covariance += recovery.sgd_noise(self.problem, self.expected[-1])
             self._std_error = np.sqrt(self._covariance.diagonal())
 
     @cached_property
@@ -87,7 +92,12 @@ class Judge:
         return fisher_scoring(self._hypothesis, start, self._data)
 
     def check(
-        self, found: Array, refit: Callable[[Problem], Array], *, tf32: bool = False
+        self,
+        found: Array,
+        refit: Callable[[Problem], Array],
+        *,
+        tf32: bool = False,
+        restarts: bool = False,
     ) -> Verdict:
         """Judge an outcome's path. `refit` runs the same cell on another problem."""
         if not np.isfinite(found).all():
@@ -98,7 +108,9 @@ class Judge:
         # Wild weights may overflow. Every check fails on the NaN that follows.
         with np.errstate(all="ignore"):
             if self._method == "sgd":
-                first = path.check_path(self.problem, self.expected, found, refit, tf32=tf32)
+                first = path.check_path(
+                    self.problem, self.expected, found, refit, tf32=tf32, restarts=restarts
+                )
             elif self._is_rival_maximum(weights):
                 raise NoOptimumError(len(self._data.y))
             else:
@@ -108,7 +120,13 @@ class Judge:
                 margin = max(margin, slack)
             predictions = Predictions(self._hypothesis, weights, self._further)
             last = equivalence.check_equivalence(predictions, self._expected_predictions, margin)
-            return Verdict((first, self._check_recovery(weights), last))
+            ends = [self._check_recovery(weights), last]
+            if path.DRIFT_FACTOR * first.measured.get("drift", 0) > margin:
+                ends = [
+                    replace(it, status="skipped", detail=_CHAOS) if it.status == "failed" else it
+                    for it in ends
+                ]
+            return Verdict((first, *ends))
 
     def with_figures(self, verdict: Verdict, found: Array) -> Verdict:
         """These cost passes over all the rows, so they are kept apart from the checks."""

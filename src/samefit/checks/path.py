@@ -21,9 +21,10 @@ NAME = "same-path"
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12, "tf32": 5e-3}
 _TF32_ROUNDING = 2**-10
 
-_NUDGED_REPLAYS = 3
-_DRIFT_FACTOR = 10  # Rounding is random, so a cell may drift further than a few replays did.
-_STRETCH_STEPS = 10
+_USUAL_WEIGHT = 4  # Rounding is relative, so gaps between larger weights are scaled down to this.
+NUDGED_REPLAYS = 3
+DRIFT_FACTOR = 10  # Rounding is random, so a cell may drift further than a few replays did.
+STRETCH_STEPS = 10
 
 
 def check_path(
@@ -33,29 +34,60 @@ def check_path(
     refit: Callable[[Problem], Array],
     *,
     tf32: bool = False,
+    restarts: bool = False,
 ) -> Check:
-    """Compare `path` with the reference's replay. `refit` runs the same cell on another problem."""
-    tolerance = TOLERANCE["tf32" if tf32 else path.dtype.name]
+    """Compare `path` with the reference's replay. `refit` runs the same cell on another problem.
+
+    One that `restarts` begins each short stretch with a new optimiser.
+    """
+    tolerance, rounding = limits_of(path.dtype.name, tf32=tf32)
     gaps = _gaps(problem.hypothesis, path, expected)
     check = _judge(gaps, tolerance, "epoch")
     if check.status == "passed":
         return check
 
     # A rare start passes so near a saddle that it amplifies honest rounding a hundredfold.
-    rounding = _TF32_ROUNDING if tf32 else float(np.finfo(path.dtype).eps)
     drift = np.zeros_like(gaps)
-    for seed in range(_NUDGED_REPLAYS):
+    for seed in range(NUDGED_REPLAYS):
         nudged = replay(problem, rounding=rounding, seed=seed)
         drift = np.maximum(drift, _gaps(problem.hypothesis, nudged, expected))
-    if not (gaps <= np.maximum(tolerance, _DRIFT_FACTOR * drift)).all():
+    if not (gaps <= np.maximum(tolerance, DRIFT_FACTOR * drift)).all():
         return check
+    check = _judge(gaps_in_stretches(problem, refit, restarts=restarts), tolerance, "stretch")
+    return replace(
+        check,
+        detail=f"this fit amplifies rounding, so in short stretches: {check.detail}",
+        measured=check.measured | {"drift": float(drift[-1])},
+    )
+
+
+def limits_of(dtype: str, *, tf32: bool = False) -> tuple[float, float]:
+    """The tolerance of a path, and the relative size of one rounding."""
+    if tf32:
+        return TOLERANCE["tf32"], _TF32_ROUNDING
+    return TOLERANCE[dtype], float(np.finfo(dtype).eps)
+
+
+def gaps_in_stretches(
+    problem: Problem, refit: Callable[[Problem], Array], *, restarts: bool
+) -> Array:
     stretches = _in_stretches(problem)
     found = refit(stretches)
-    gaps = _gaps(problem.hypothesis, found, replay_each_epoch(stretches, found))
-    check = _judge(gaps, tolerance, "stretch")
-    return replace(
-        check, detail=f"this start amplifies rounding, so in short stretches: {check.detail}"
-    )
+    return _gaps(problem.hypothesis, found, replay_each_epoch(stretches, found, restarted=restarts))
+
+
+def scale_of(weights: Array) -> float:
+    return max(1.0, np.abs(weights).max() / _USUAL_WEIGHT)
+
+
+def differences(hypothesis: Hypothesis, weights: Array, expected: Array) -> Array:
+    """Of packed weights, in the units of `TOLERANCE`."""
+    difference = (weights - expected) / scale_of(expected)
+    if hypothesis.likelihood == "categorical":
+        # A shift of all classes changes no prediction, so nothing stops rounding piling up there.
+        for by_class in hypothesis.unpack(difference)[-2:]:
+            by_class -= by_class.mean(axis=-1, keepdims=True)
+    return difference
 
 
 def _judge(gaps: Array, tolerance: float, unit: str) -> Check:
@@ -72,17 +104,12 @@ def _judge(gaps: Array, tolerance: float, unit: str) -> Check:
 
 def _gaps(hypothesis: Hypothesis, path: Array, expected: Array) -> Array:
     """The largest difference in any weight, by epoch."""
-    differences = path - expected
-    if hypothesis.likelihood == "categorical":
-        # A shift of all classes changes no prediction, so nothing stops rounding piling up there.
-        for difference in differences:
-            for by_class in hypothesis.unpack(difference)[-2:]:
-                by_class -= by_class.mean(axis=-1, keepdims=True)
-    return np.abs(differences).max(axis=1)
+    pairs = zip(path, expected, strict=True)
+    return np.array([np.abs(differences(hypothesis, *pair)).max() for pair in pairs])
 
 
 def _in_stretches(problem: Problem) -> Problem:
     """The same rows in the same order, cut into epochs too short to amplify anything."""
-    length = min(_STRETCH_STEPS * problem.recipe.batch_size, problem.order.shape[1])
+    length = min(STRETCH_STEPS * problem.recipe.batch_size, problem.order.shape[1])
     rows = problem.order.ravel()
     return replace(problem, order=rows[: len(rows) // length * length].reshape(-1, length))

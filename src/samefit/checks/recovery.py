@@ -1,26 +1,37 @@
 """Recovery: the true weights lie in the estimate's joint confidence region."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import chdtri
 
 from samefit.checks.check import Check, within_limits
-from samefit.hypothesis import Array, Hypothesis
+from samefit.hypothesis import Array
+from samefit.problem import Problem
+from samefit.reference.descent import Descent
 from samefit.reference.symmetry import contrasts
-from samefit.study import Recipe
 
 NAME = "recovery"
 
 _FALSE_ALARM_RATE = 1e-6  # So that chance never fails a run.
+_NOISE_BATCHES = 100
 
 
 def region_limit(weight_count: int) -> float:
     return float(chdtri(weight_count, _FALSE_ALARM_RATE))
 
 
-def sgd_noise(hypothesis: Hypothesis, recipe: Recipe) -> Array:
-    """The covariance that plain SGD's own jitter adds to an estimate."""
-    change = contrasts(hypothesis)
-    return recipe.learning_rate / (2 * recipe.batch_size) * change @ change.T
+def sgd_noise(problem: Problem, weights: Array) -> Array:
+    """The covariance that a recipe's own jitter around these weights adds to an estimate."""
+    recipe = problem.recipe
+    rates = np.full(len(weights), recipe.learning_rate / (1 - recipe.momentum))
+    if recipe.is_adaptive:
+        there = Descent(replace(problem, start=weights))
+        batches = map(problem.rows_of, range(1, min(problem.steps, _NOISE_BATCHES) + 1))
+        squares = [there.gradient(problem.x[rows], problem.y[rows]) ** 2 for rows in batches]
+        rates /= np.sqrt(np.mean(squares, axis=0)) + recipe.epsilon
+    change = contrasts(problem.hypothesis)
+    return change * (rates / (2 * recipe.batch_size)) @ change.T
 
 
 def check_recovery(estimate: Array, truth: Array, covariance: Array) -> Check:

@@ -31,7 +31,7 @@ def main(*, studies: list[str], as_json: bool, out: str, **options: Any) -> int:
 
 def write_comparison_page(comparison: Comparison, out: str) -> str:
     folder = Path(out).expanduser()
-    return write_page(lambda report: report.report_on_new_comparison(comparison, folder))
+    return write_page(lambda report: report.report_on_new(folder, comparison=comparison))
 
 
 def describe_comparison(comparison: Comparison) -> Iterator[RenderableType]:

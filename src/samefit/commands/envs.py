@@ -3,10 +3,9 @@
 import json
 from dataclasses import asdict
 
-from samefit import registry
 from samefit.commands.terminal import plain_table, show
 from samefit.comparison import environments
-from samefit.errors import ExitStatus
+from samefit.errors import ExitStatus, require_known
 from samefit.units import format_bytes
 
 
@@ -31,7 +30,7 @@ def main(*, remove: list[str], as_json: bool) -> int:
 def _remove(names: list[str]) -> None:
     known = [path.name for path in environments.folder().glob("*/")]
     for name in names:
-        registry.require_known("environment", name, [*known, "all"])
+        require_known("environment", name, [*known, "all"])
     for name in known if "all" in names else dict.fromkeys(names):
         environments.remove(name)
         show(f"Removed {name}", stderr=True)

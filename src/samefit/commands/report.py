@@ -1,10 +1,11 @@
 """`samefit report`"""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from samefit import store
 from samefit.commands.terminal import show
-from samefit.comparison.record import Comparison
 from samefit.errors import ExitStatus
 from samefit.report.markdown import render_markdown
 from samefit.report.page import render_page
@@ -35,9 +36,9 @@ def report_on_new_run(stored: Path) -> Path:
     return file
 
 
-def report_on_new_comparison(comparison: Comparison, out: Path) -> Path:
-    sources = _read_and_warn([str(out)])
-    sources.comparison = comparison
+def report_on_new(out: Path, **fresh: Any) -> Path:
+    """`fresh` is the comparison or the diff that was just made."""
+    sources = replace(_read_and_warn([str(out)]), **fresh)
     store.write_atomically(_page_beside(out), render_page(sources))
     return _page_beside(out)
 
@@ -55,4 +56,6 @@ def _read_and_warn(names: list[str]) -> Sources:
 def _page_beside(source: Path) -> Path:
     """The page's place in the output folder that holds this file, or these files."""
     folder = source if source.is_dir() else source.parent
-    return (folder.parent if folder.name in ("runs", "comparisons") else folder) / "report.html"
+    return (
+        folder.parent if folder.name in ("runs", "comparisons", "diffs") else folder
+    ) / "report.html"

@@ -12,6 +12,7 @@ from samefit.commands.terminal import plain_table
 from samefit.errors import ExitStatus
 from samefit.ladder import crossovers
 from samefit.results import CONCLUSIONS, CellResult, Run, tally
+from samefit.study import Recipe
 from samefit.units import format_seconds
 
 _MAX_WEIGHTS, _WEIGHTS_OF_MANY = 4, 3  # So that a table fits in 80 columns.
@@ -34,6 +35,8 @@ def describe_run(run: Run) -> Iterator[RenderableType]:
     for (name, rows), group in groupby(tried, lambda it: (it.cell.study, it.cell.rows)):
         if study := run.studies.get(name):
             heading = f"{rows:,} rows, seed {study['seed']}"
+            if any(result.cell.recipe_changes for result in run.cells):
+                heading += f"; {Recipe(**study['recipe'])}"
             terms = study["terms"]
             if len(terms) > _MAX_WEIGHTS:
                 heading += f"; the first {_WEIGHTS_OF_MANY} of {len(terms)} weights"

@@ -9,8 +9,9 @@ from typing import Any, Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import InvalidVersion, Version
 
+from samefit.cell import Progress
 from samefit.comparison import uv
-from samefit.comparison.driver import Progress, compare
+from samefit.comparison.driver import compare
 from samefit.comparison.record import ComparedCell, Comparison
 from samefit.errors import ExitStatus, InstallError, UsageError
 from samefit.plan import Names

@@ -162,7 +162,7 @@ class Contest:
         return bool(base and new and base != new)
 
     def _live_problem(self) -> tuple[object, ...]:
-        problem = self._session.judge(self._cell).problem
+        problem = self._session.usual_judge(self._cell).problem
         return problem.data_hash, problem.hypothesis, problem.recipe
 
     def _side_result(self, index: int) -> SideResult:

@@ -4,14 +4,14 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from samefit import plan, store
-from samefit.cell import DEFAULT_OUT, DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Cell
+from samefit.cell import DEFAULT_OUT, DEFAULT_THRESHOLD, DEFAULT_TIMEOUT_SECONDS, Cell, Progress
 from samefit.command_line import command_line
 from samefit.comparison import environments, limits, scope
 from samefit.comparison.contest import ROLES, Contest, Side
@@ -24,10 +24,9 @@ from samefit.comparison.stored import StoredSide
 from samefit.errors import CellError, NotApplicableError
 from samefit.history.records import Machine
 from samefit.machine import describe_machine, spare_cores
-from samefit.plan import Names, Number, Selection
+from samefit.plan import Names, Selection
+from samefit.quantities import Number
 from samefit.session import Session
-
-Progress = Callable[[str], object]
 
 
 def compare(
@@ -62,7 +61,7 @@ def compare(
     cells = scope.stored_cells(list(stored.values()), options) if stored else []
     if len(stored) == 1:
         [(role, side)] = stored.items()
-        selection = scope.select_for(cells, named[1 - role].function)
+        selection = scope.select_for(side.run, cells, named[1 - role].function)
         used = side.run.options.get("threads")
         threads = used if threads is None and isinstance(used, int) else threads
     else:

@@ -3,7 +3,7 @@
 import math
 
 from samefit.errors import UsageError
-from samefit.plan import Number
+from samefit.quantities import Number
 
 _SECONDS_PER_CELL = 30
 _MAX_BUDGET_SECONDS = 7 * 24 * 3600

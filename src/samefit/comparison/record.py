@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from samefit.cell import Cell, Status
@@ -51,7 +51,7 @@ class ComparedCell(Cell):
 
     @property
     def cell(self) -> Cell:
-        return Cell(*(getattr(self, key.name) for key in fields(Cell)))
+        return Cell.of(self)
 
     @property
     def is_regression(self) -> bool:

@@ -9,6 +9,7 @@ from samefit.cell import Cell
 from samefit.comparison.kinds import Named
 from samefit.comparison.stored import StoredSide
 from samefit.errors import UsageError
+from samefit.history.records import StoredRun
 from samefit.plan import Selection
 
 
@@ -50,6 +51,7 @@ def stored_cells(stored: list[StoredSide], options: dict[str, Any]) -> list[Cell
         for cell in stored[-1].cells
         if all(cell in side.cells for side in stored)
         and all(getattr(cell, key) in values for key, values in allowed.items() if values)
+        and checked.recipe_changes.items() <= stored[-1].run.recipe_changes.items()
     ]
     if not cells:
         held = "; ".join(_contents(side) for side in stored)
@@ -57,12 +59,13 @@ def stored_cells(stored: list[StoredSide], options: dict[str, Any]) -> list[Cell
     return cells
 
 
-def select_for(cells: list[Cell], function: str | None) -> Selection:
+def select_for(run: StoredRun, cells: list[Cell], function: str | None) -> Selection:
     """What a live side needs in order to fit stored cells again."""
     return plan.select(
         [cell.study for cell in cells],
         impl=[function or cell.impl for cell in cells],
         device=[cell.device for cell in cells],
+        **run.recipe_changes,
     )
 
 

@@ -2,10 +2,11 @@
 
 from datetime import datetime
 from statistics import median
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from samefit import recipes
 from samefit.cell import Cell, Setup, Status
 from samefit.errors import ExitStatus
 from samefit.evidence import Cost, Evidence
@@ -134,6 +135,7 @@ class StoredCell(Struct):
     diagnostics: Diagnostics | None = None
     precision: str = "full"
     deterministic: bool = False
+    recipe_changes: str = ""
     evidence: Evidence | None = None
     cost: Cost | None = None
 
@@ -145,18 +147,7 @@ class StoredCell(Struct):
 
     @property
     def cell(self) -> Cell:
-        return Cell(
-            self.study,
-            self.impl,
-            self.method,
-            self.mode,
-            self.device,
-            self.dtype,
-            self.rows,
-            self.seed,
-            self.precision,
-            self.deterministic,
-        )
+        return Cell.of(self)
 
     @property
     def warnings(self) -> list[str]:
@@ -191,7 +182,7 @@ class StoredRun(Struct):
 
     started: Annotated[datetime, Meta(tz=True)]
     complete: bool
-    options: dict[str, list[str | int] | str | int | bool | None]
+    options: dict[str, list[str | int] | str | int | float | bool | None]
     environment: Environment
     studies: dict[str, StoredStudy]
     cells: list[StoredCell]
@@ -207,6 +198,10 @@ class StoredRun(Struct):
     @property
     def exit_status(self) -> ExitStatus:
         return exit_status_of({cell.status for cell in self.cells}, complete=self.complete)
+
+    @property
+    def recipe_changes(self) -> dict[str, Any]:
+        return {name: self.options[name] for name in recipes.OPTIONS if name in self.options}
 
     def worker_of(self, cell: StoredCell) -> StoredWorker | None:
         key = cell.cell

@@ -3,13 +3,15 @@
 Weights are packed. Inside, arrays are (units, rows), so that NumPy loops over the long axis.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import expit
 
 from samefit.hypothesis import Array, Hypothesis, pack
 from samefit.study import Data
+
+Residuals = Callable[[Hypothesis, Array, Array], Array]
 
 _BLOCK_ROWS = 4096  # Keeps the work in cache, and memory flat in the number of rows.
 
@@ -48,14 +50,21 @@ def gradient(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
     return np.sum([block_gradient(hypothesis, arrays, x, y) for x, y in _blocks(data)], axis=0)
 
 
-def block_gradient(hypothesis: Hypothesis, arrays: list[Array], x: Array, y: Array) -> Array:
+def residuals(hypothesis: Hypothesis, logits: Array, y: Array) -> Array:
+    """The derivative of each row's loss in its logits."""
+    if hypothesis.likelihood == "bernoulli":
+        return expit(logits) - y
+    residual = np.exp(_log_softmax(logits))
+    residual[y, np.arange(len(y))] -= 1
+    return residual
+
+
+def block_gradient(
+    hypothesis: Hypothesis, arrays: list[Array], x: Array, y: Array, loss: Residuals = residuals
+) -> Array:
     """`gradient` for a few rows, from unpacked weights."""
     values = _forward(hypothesis, arrays, x)
-    if hypothesis.likelihood == "bernoulli":
-        residual = expit(values[-1]) - y
-    else:
-        residual = np.exp(_log_softmax(values[-1]))
-        residual[y, np.arange(len(y))] -= 1
+    residual = loss(hypothesis, values[-1], y)
     parts = []
     for inputs, delta in _backward(hypothesis, arrays, values, residual):
         parts += [np.add.reduce(delta, axis=1), inputs.dot(delta.T)]

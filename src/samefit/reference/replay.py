@@ -1,44 +1,29 @@
-"""Replay a problem's SGD steps."""
-
-from dataclasses import replace
+"""Replay a problem's steps, epoch by epoch."""
 
 import numpy as np
 
 from samefit.hypothesis import Array
 from samefit.problem import Problem
-from samefit.reference.network import block_gradient
+from samefit.reference.descent import Descent
 
 
 def replay(problem: Problem, *, rounding: float = 0.0, seed: int = 0) -> Array:
-    """The packed weights after each epoch.
+    """The packed weights after each epoch. `rounding` and `seed` are as for a `Descent`."""
+    descent = Descent(problem, rounding=rounding, seed=seed)
+    ends = range(problem.steps_per_epoch, problem.steps + 1, problem.steps_per_epoch)
+    return np.array([descent.advance_to(end) for end in ends])
 
-    With `rounding`, each step ends with a random relative error of up to that size, as it would in
-    a dtype of that precision. This shows how far honest rounding can move this particular fit.
+
+def replay_each_epoch(problem: Problem, path: Array, *, restarted: bool = False) -> Array:
+    """Replay every epoch from where `path` began it, so that no gap is carried into the next.
+
+    If the fit was `restarted` for each, so is the optimiser.
     """
-    hypothesis, recipe = problem.hypothesis, problem.recipe
-    random = np.random.default_rng(seed)
-    weights = problem.start.astype(np.float64)
-    arrays = hypothesis.unpack(weights)
-    path = np.empty((len(problem.order), hypothesis.size))
-    for epoch, rows in enumerate(problem.order):
-        x, y = problem.x.take(rows, axis=0), problem.y.take(rows)
-        for first in range(0, len(rows), recipe.batch_size):
-            batch = slice(first, first + recipe.batch_size)
-            labels = y[batch]
-            summed = block_gradient(hypothesis, arrays, x[batch], labels)
-            weights -= recipe.learning_rate / len(labels) * summed
-            if rounding:
-                weights += weights * random.uniform(-rounding, rounding, len(weights))
-        path[epoch] = weights
-    return path
-
-
-def replay_each_epoch(problem: Problem, path: Array) -> Array:
-    """Replay every epoch from where `path` began it, so that no gap is carried into the next."""
-    starts = [problem.start, *path[:-1]]
-    return np.concatenate(
-        [
-            replay(replace(problem, start=start, order=rows[None]))
-            for start, rows in zip(starts, problem.order, strict=True)
-        ]
-    )
+    descent, ends = Descent(problem), []
+    for epoch, start in enumerate([problem.start, *path[:-1]]):
+        descent = Descent(problem) if restarted else descent
+        descent.weights = start.astype(np.float64)
+        for step in range(problem.steps_per_epoch):
+            descent.step(problem.rows_of(epoch * problem.steps_per_epoch + step + 1))
+        ends.append(descent.weights)
+    return np.array(ends)

@@ -3,8 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from samefit.comparison.record import Comparison
+from samefit.divergence.record import Diff
 from samefit.history.records import StoredCell
 from samefit.report.comparison import side_by_side
 from samefit.report.sources import Sources
@@ -16,10 +18,17 @@ _MAX_ITEMS, _MAX_CHARACTERS = 10, 300
 
 
 def render_markdown(sources: Sources) -> str:
-    parts = [_of_run(sources.summary)] if sources.summary else []
-    if sources.comparison:
-        parts.insert(0 if sources.comparison_leads else 1, _of_comparison(sources.comparison))
+    writers: dict[str, Any] = {"summary": _of_run, "comparison": _of_comparison, "diff": _of_diff}
+    parts = [writers[name](getattr(sources, name)) for name in sources.latest_first]
     return "\n\n".join(block for blocks in parts for block in blocks if block) + "\n"
+
+
+def _of_diff(diff: Diff) -> list[str]:
+    return [
+        f"### {_MARKS[diff.exit_status]} samefit diff: {_text(diff.conclusion)}",
+        _bullets(str(diff).splitlines()[1:]),
+        *(_repeat(diff.command) if diff.command else []),
+    ]
 
 
 def _of_comparison(comparison: Comparison) -> list[str]:

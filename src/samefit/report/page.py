@@ -6,14 +6,18 @@ import jinja2
 
 from samefit.report import history_charts, ladder_charts, speed_charts, vega
 from samefit.report.comparison import ratio_chart, side_by_side
+from samefit.report.gap_chart import gap_chart
 from samefit.report.recovery_charts import recovery_charts
 from samefit.report.sources import Sources
 from samefit.report.study_charts import representatives, study_charts
 from samefit.units import format_bytes, format_seconds
 
+_SECTIONS = {"summary": ["verdict", "speed", "recovery", "studies", "history", "environment"]}
+
 
 def render_page(sources: Sources) -> str:
-    summary = sources.summary
+    summary, parts = sources.summary, sources.latest_first
+    leader = parts[0]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("samefit.report"),
         autoescape=True,
@@ -41,7 +45,11 @@ def render_page(sources: Sources) -> str:
         run=summary and summary.run,
         max_charts=history_charts.MAX_CHARTS,
         comparison=sources.comparison,
-        comparison_leads=sources.comparison_leads,
+        diff=sources.diff,
+        leader=leader,
+        conclusion=getattr(sources, leader).conclusion,
+        sections={name: name.title() for part in parts for name in _SECTIONS.get(part, [part])},
+        gap_chart=gap_chart,
         side_by_side=side_by_side,
         ratio_chart=ratio_chart,
     )

@@ -1,90 +1,106 @@
-"""What a report is made from: stored runs, the latest comparison, or both."""
+"""What a report is made from: stored runs, the latest comparison and the latest diff."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from samefit.comparison.record import Comparison
+from samefit.divergence.record import Diff
 from samefit.errors import UsageError
 from samefit.history.archive import UNREADABLE, read_archive, read_document
 from samefit.report.summary import Summary
 
+# Each kind's record, and a key that only its documents have. Its folder is its name in the plural.
+_KINDS: dict[str, tuple[type, str]] = {
+    "comparison": (Comparison, "threshold"),
+    "diff": (Diff, "first_step"),
+}
+
 
 @dataclass
 class Sources:
-    """At least one of the two is there. `left_out` names each file that could not be read."""
+    """At least one of the three is there. `left_out` names each file that could not be read."""
 
     summary: Summary | None
     comparison: Comparison | None = None
+    diff: Diff | None = None
     left_out: list[str] = field(default_factory=list)
 
     @property
-    def comparison_leads(self) -> bool:
-        """The later of the two comes first."""
-        if not (self.comparison and self.summary):
-            return self.comparison is not None
-        return _start_of(self.comparison) > self.summary.run.started
+    def latest_first(self) -> list[str]:
+        """The names of those that are there."""
+        starts = {kind: _start_of(it) for kind in _KINDS if (it := getattr(self, kind))}
+        starts |= {"summary": self.summary.run.started} if self.summary else {}
+        return sorted(starts, key=starts.__getitem__, reverse=True)
 
 
 def read_sources(names: list[str]) -> Sources:
-    """Each is a run's or a comparison's file, or an output folder. Raises UsageError if bad."""
-    found: list[Comparison] = []
+    """Each is a stored file, or an output folder. Raises UsageError if one is bad."""
+    found: dict[str, list[Any]] = {kind: [] for kind in _KINDS}
     left_out: list[str] = []
     of_runs = []
     for path in (Path(name).expanduser() for name in names):
-        if _is_comparison(path):
+        if kind := _kind_of(path):
             try:
-                found.append(_read_comparison(path))
+                found[kind].append(_read(kind, path))
             except UNREADABLE as error:
-                raise UsageError(f"{path} cannot be read as a comparison: {error}") from None
-        elif path.name == "comparisons":
-            found += _latest_in(path, left_out)
+                raise UsageError(f"{path} cannot be read as a {kind}: {error}") from None
+        elif path.is_dir() and path.name in [f"{kind}s" for kind in _KINDS]:
+            found[path.name[:-1]] += _latest_in(path.name[:-1], path, left_out)
         else:
-            found += _latest_in(path / "comparisons", left_out)
+            for kind in _KINDS:
+                found[kind] += _latest_in(kind, path / f"{kind}s", left_out)
             of_runs.append(path)
-    comparison = max(found, key=_start_of, default=None)
-    if comparison is None and not of_runs:
-        raise UsageError("\n".join([f"no readable comparison in {', '.join(names)}.", *left_out]))
-    archive = read_archive(of_runs, may_be_empty=comparison is not None)
+    latest = {kind: max(records, key=_start_of) for kind, records in found.items() if records}
+    if not (latest or of_runs):
+        raise UsageError(
+            "\n".join([f"no readable comparison or diff in {', '.join(names)}.", *left_out])
+        )
+    archive = read_archive(of_runs, may_be_empty=bool(latest))
     archive.left_out += left_out
-    return Sources(Summary(archive) if archive.runs else None, comparison, archive.left_out)
+    return Sources(Summary(archive) if archive.runs else None, left_out=archive.left_out, **latest)
 
 
-def _latest_in(folder: Path, left_out: list[str]) -> list[Comparison]:
+def _latest_in(kind: str, folder: Path, left_out: list[str]) -> list[Any]:
     """Names begin with the second at which each started, so the older need not be read."""
     found = []
     files = sorted(folder.glob("*.json"), reverse=True)
     for _, together in groupby(files, key=lambda file: file.name.partition("-")[0]):
         for file in together:
             try:
-                found.append(_read_comparison(file))
+                found.append(_read(kind, file))
             except UNREADABLE as error:
-                left_out.append(f"{file}: damaged, or not a comparison that can be read ({error})")
+                left_out.append(f"{file}: damaged, or not a {kind} that can be read ({error})")
         if found:
             break
     return found
 
 
-def _is_comparison(path: Path) -> bool:
+def _kind_of(path: Path) -> str | None:
     """By its content, since `--json` output may be saved under any name."""
     try:
-        return path.is_file() and "threshold" in read_document(path)
+        document = read_document(path) if path.is_file() else {}
     except UNREADABLE:
-        return False
+        return None
+    return next((kind for kind, (_, key) in _KINDS.items() if key in document), None)
 
 
-def _read_comparison(file: Path) -> Comparison:
-    comparison = msgspec.convert(read_document(file), Comparison)
-    ratios = (it for cell in comparison.cells for it in (cell.ratio, *(cell.interval or ())))
-    if not all(it is None or it > 0 for it in (comparison.threshold, *ratios)):
-        raise ValueError("its threshold and ratios must be positive")
-    if _start_of(comparison).tzinfo is None:
+def _read(kind: str, file: Path) -> Any:
+    record: Any = msgspec.convert(read_document(file), _KINDS[kind][0])
+    if isinstance(record, Comparison):
+        ratios = (it for cell in record.cells for it in (cell.ratio, *(cell.interval or ())))
+        if not all(it is None or it > 0 for it in (record.threshold, *ratios)):
+            raise ValueError("its threshold and ratios must be positive")
+    elif not all(gap.step > 0 and gap.allowed > 0 for gap in record.gaps):
+        raise ValueError("its steps and allowances must be positive")
+    if _start_of(record).tzinfo is None:
         raise ValueError("its time has no zone")
-    return comparison
+    return record
 
 
-def _start_of(comparison: Comparison) -> datetime:
-    return datetime.fromisoformat(comparison.started)
+def _start_of(record: Comparison | Diff) -> datetime:
+    return datetime.fromisoformat(record.started)

@@ -129,4 +129,6 @@ def varied_fields(cells: list[Cell]) -> list[str]:
 
 
 def describe_variant(cell: Cell, varied: list[str]) -> str:
-    return " ".join(filter(None, [*(getattr(cell, name) for name in varied), cell.choices]))
+    return " ".join(
+        filter(None, [*(getattr(cell, name) for name in varied), cell.choices, cell.recipe_changes])
+    )

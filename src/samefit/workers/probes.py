@@ -19,9 +19,13 @@ _FRACTION_BITS = {23: "full", 10: "tf32", 7: "bfloat16"}
 _FRAMEWORKS = "jax", "jaxlib", "flax", "optax", "keras", "tensorflow", "torch", "statsmodels"
 
 
+def frameworks_imported() -> list[str]:
+    return [name for name in _FRAMEWORKS if name in sys.modules]
+
+
 def versions(packages: list[str]) -> dict[str, str | None]:
     """A user's function declares no packages, so it gets the frameworks that it has imported."""
-    names = packages or [name for name in _FRAMEWORKS if name in sys.modules]
+    names = packages or frameworks_imported()
     found = {name: getattr(import_module(name), "__version__", None) for name in (*names, "numpy")}
     return found | {"python": platform.python_version()}
 

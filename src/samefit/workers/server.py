@@ -1,7 +1,7 @@
 """The worker's side: load one backend, then prepare and time fits on request."""
 
 import contextlib
-import importlib
+import faulthandler
 import os
 import pkgutil
 import re
@@ -19,6 +19,8 @@ from samefit.cell import Cell
 from samefit.contract import Backend, Fit, Outcome
 from samefit.errors import CellError, NotApplicableError
 from samefit.workers import probes, wire
+from samefit.workers.function_backend import LoadedFunction
+from samefit.workers.places import STACK_FILE, describe_places
 from samefit.workers.wire import Message
 
 # How the frameworks, their libraries and Python say it.
@@ -80,6 +82,11 @@ class Server:
         reply = vars(outcome) | {"path": path, "earlier": None}
         return {"seconds": seconds, "compiles": compiles, **reply}
 
+    def prefix(self, handle: int, steps: int) -> Message:
+        loaded = self._fits[handle]
+        assert isinstance(loaded, LoadedFunction)
+        return {"weights": loaded.function.prefix(steps), "imported": probes.frameworks_imported()}
+
     def inspect(self) -> Message:
         """The peaks come first, as the trial product takes memory too."""
         on_gpu = self._backend.device == "gpu"
@@ -115,6 +122,7 @@ def main(parent: int, scratch: str) -> None:
     os.register_at_fork(after_in_child=replies.close)
     watchdog = threading.Thread(target=_die_with_parent, args=(parent, scratch), daemon=True)
     watchdog.start()
+    faulthandler.register(signal.SIGUSR1, Path(scratch, STACK_FILE).open("w"), all_threads=False)  # noqa: SIM115
     server = Server()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
@@ -132,9 +140,5 @@ def main(parent: int, scratch: str) -> None:
 
 
 def _describe(error: Exception) -> str:
-    """The error, and where it entered and left the code that is not the worker's or Python's."""
-    plumbing = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
-    stack = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in stack if not frame.filename.startswith(plumbing)]
-    places = dict.fromkeys(f"  at {f.filename}:{f.lineno}" for f in [*frames[:2], *frames[-1:]])
-    return "\n".join([f"{type(error).__name__}: {error}", *places])
+    stack = ((frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__))
+    return "\n".join([f"{type(error).__name__}: {error}", *describe_places(stack)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any
 from samefit.errors import CellError, NotApplicableError, OutOfMemoryError
 from samefit.workers import wire
 from samefit.workers.launch import Launch
+from samefit.workers.places import STACK_FILE, describe_places
 from samefit.workers.wire import Message
 
 _LAST_WORDS_LINES = 6
@@ -24,7 +26,7 @@ _ERRORS = {"memory": OutOfMemoryError, "not applicable": NotApplicableError}
 
 class Worker:
     def __init__(self, launch: Launch, *, timeout: float) -> None:
-        self._timeout = timeout
+        self.timeout = timeout
         self._timed_out = self._killed = False
         # Frameworks leave temporary files behind when they are killed.
         self._scratch = tempfile.TemporaryDirectory(prefix="samefit-", ignore_cleanup_errors=True)
@@ -48,7 +50,7 @@ class Worker:
     def ask(self, request: str, **arguments: Any) -> Message:
         """Raises CellError if the request fails, or the worker crashes or hangs."""
         assert self._process.stdin is not None
-        deadline = threading.Timer(self._timeout, self._time_out)
+        deadline = threading.Timer(self.timeout, self._time_out)
         deadline.start()
         try:
             wire.send(self._process.stdin, {"request": request, **arguments})
@@ -60,6 +62,8 @@ class Worker:
             raise
         finally:
             deadline.cancel()
+        if self._timed_out:  # It answered at the last moment, and is about to be killed.
+            raise CellError(self._cause_of_death())
         if "error" in reply:
             if reply["kind"] in ("unforeseen", "memory"):
                 self.close()  # A device error can poison every later call in the process.
@@ -107,6 +111,8 @@ class Worker:
 
     def _time_out(self) -> None:
         self._timed_out = True
+        self._process.send_signal(signal.SIGUSR1)
+        time.sleep(_SECONDS_TO_SETTLE)
         self.kill()
 
     def _cause_of_death(self) -> str:
@@ -116,7 +122,11 @@ class Worker:
         self.kill()
         status = self._process.wait()
         if self._timed_out:
-            return f"timed out after {self._timeout:g} s; if the fit is just slow, raise --timeout"
+            stack = self._log.with_name(STACK_FILE)
+            dumped = stack.read_text(errors="replace") if stack.exists() else ""
+            places = describe_places(reversed(re.findall(r'File "(.*)", line (\d+)', dumped)))
+            late = f"timed out after {self.timeout:g} s; if the fit is just slow, raise --timeout"
+            return "\n".join([late, *places])
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         if status == -signal.SIGKILL:
             how = f"{how}, as the system does when the host is out of memory"

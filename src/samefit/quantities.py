@@ -1,0 +1,24 @@
+"""Numbers as users type them, checked against their limits."""
+
+import contextlib
+from decimal import Decimal, InvalidOperation
+
+from samefit.errors import UsageError
+
+Number = int | float | str
+
+
+def whole_number(name: str, value: Number, low: int, high: int) -> int:
+    """Takes 100000, 100_000 and 1e5 alike."""
+    with contextlib.suppress(InvalidOperation):
+        number = Decimal(str(value))
+        if low <= number <= high and number == int(number):
+            return int(number)
+    raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+
+
+def real_number(name: str, value: Number, low: float, high: float) -> float:
+    with contextlib.suppress(ValueError):
+        if low <= (number := float(str(value))) <= high:
+            return number
+    raise UsageError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")

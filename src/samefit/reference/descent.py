@@ -1,0 +1,76 @@
+"""A recipe's steps, one at a time. docs/optimisers.md states the same rules."""
+
+import copy
+from typing import Self
+
+import numpy as np
+
+from samefit.hypothesis import Array
+from samefit.problem import Problem
+from samefit.reference.network import block_gradient
+
+
+class Descent:
+    """The packed `weights` and the optimiser's state after `steps` steps.
+
+    No array is changed in place, so a shallow copy is a snapshot. With `rounding`, each step ends
+    with a random relative error of up to that size, as it would in a dtype of that precision. This
+    shows how far honest rounding can move this particular fit.
+    """
+
+    def __init__(self, problem: Problem, *, rounding: float = 0.0, seed: int = 0) -> None:
+        self.problem, self.recipe = problem, problem.recipe
+        self.weights = problem.start.astype(np.float64)
+        self.steps = self.updates = 0
+        self.mean = self.square = np.zeros_like(self.weights)
+        self.rounding, self._random = rounding, np.random.default_rng(seed)
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def advance_to(self, steps: int) -> Array:
+        while self.steps < steps:
+            self.step(self.problem.rows_of(self.steps + 1))
+        return self.weights
+
+    def step(self, rows: Array) -> None:
+        self.steps += 1
+        self.update(self.gradient(self.problem.x.take(rows, axis=0), self.problem.y.take(rows)))
+        if self.rounding:
+            errors = self._random.uniform(-self.rounding, self.rounding, len(self.weights))
+            self.weights = self.weights * (1 + errors)
+
+    def gradient(self, x: Array, y: Array) -> Array:
+        hypothesis = self.problem.hypothesis
+        summed = block_gradient(hypothesis, hypothesis.unpack(self.weights), x, y)
+        return self.penalised(summed / len(y))
+
+    def penalised(self, gradient: Array) -> Array:
+        if not self.recipe.l2:
+            return gradient
+        return gradient + self.recipe.l2 * self.problem.hypothesis.in_kernels * self.weights
+
+    def update(self, gradient: Array) -> None:
+        self.updates += 1
+        self.weights = self.weights - self.recipe.learning_rate * self.direction(gradient)
+
+    def direction(self, gradient: Array) -> Array:
+        """The step for a rate of 1. This moves the optimiser's state on."""
+        recipe = self.recipe
+        if not recipe.has_state:
+            return gradient
+        if not recipe.is_adaptive:
+            self.mean = recipe.momentum * self.mean + gradient
+            nesterov = recipe.optimizer == "nesterov"
+            return gradient + recipe.momentum * self.mean if nesterov else self.mean
+        decay, correction = recipe.rho, 1.0
+        numerator = gradient
+        if recipe.optimizer == "adam":
+            decay, correction = recipe.beta2, 1 - recipe.beta2**self.updates
+            self.mean = recipe.beta1 * self.mean + (1 - recipe.beta1) * gradient
+            numerator = self.mean / (1 - recipe.beta1**self.updates)
+        self.square = decay * self.square + (1 - decay) * gradient**2
+        if recipe.epsilon_place == "inside":
+            return numerator / np.sqrt(self.square / correction + recipe.epsilon)
+        scale = correction**-0.5 if recipe.epsilon_place == "uncorrected" else 1
+        return numerator / (np.sqrt(self.square / correction) + scale * recipe.epsilon)

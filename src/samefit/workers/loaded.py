@@ -1,0 +1,57 @@
+"""A problem that is loaded in a worker."""
+
+from dataclasses import asdict, replace
+from itertools import count
+from typing import Self
+
+from samefit.cell import Cell, kind_of
+from samefit.contract import Outcome
+from samefit.errors import CellError
+from samefit.hypothesis import Array
+from samefit.problem import Problem
+from samefit.workers.wire import Message, encode_problem
+from samefit.workers.worker import Worker
+
+_handles = count()
+
+
+class Loaded:
+    def __init__(self, worker: Worker, cell: Cell, problem: Problem) -> None:
+        self.worker, self._problem, self._handle = worker, problem, next(_handles)
+        # A worker sees one card, whatever its number.
+        self._cell = replace(cell, device=kind_of(cell.device))
+        self.report = self.ask("prepare", cell=asdict(self._cell), **encode_problem(problem))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.worker.alive:
+            self.ask("release")
+
+    def ask(self, request: str, **arguments: object) -> Message:
+        return self.worker.ask(request, handle=self._handle, **arguments)
+
+    def fit(self) -> tuple[float, Outcome, int | None]:
+        """With its seconds, and how often the framework compiled meanwhile."""
+        reply = self.ask("fit")
+        seconds, compiles = reply.pop("seconds"), reply.pop("compiles")
+        return seconds, Outcome(**reply), compiles
+
+    def path_of(self, outcome: Outcome) -> Array:
+        """Raises CellError if this is not the fit that was asked for."""
+        lines = len(self._problem.order) if self._cell.method == "sgd" else 1
+        for what, asked, found in (
+            ("device", self._cell.device, outcome.device),
+            ("shape", (lines, self._problem.hypothesis.size), outcome.path.shape),
+            ("dtype", self._cell.dtype, outcome.path.dtype.name),
+        ):
+            if found != asked:
+                raise CellError(f"the weights should have {what} {asked}, but have {found}")
+        return outcome.path
+
+
+def fit_once(worker: Worker, cell: Cell, problem: Problem) -> Array:
+    """The path, untimed."""
+    with Loaded(worker, cell, problem) as loaded:
+        return loaded.path_of(loaded.fit()[1])
