@@ -22,7 +22,7 @@ export SAMEFIT_PYTHON_KERAS ?= $(call cuda_python,keras)
 export SAMEFIT_PYTHON_TORCH ?= $(call cuda_python,torch)
 export SAMEFIT_PYTHON_KERAS_TORCH ?= $(call cuda_python,torch)
 
-.PHONY: run test lint bench calibrate asv cuda gpu summary history-pull history-push site
+.PHONY: run test lint bench calibrate diagnose asv cuda gpu summary history-pull history-push site
 
 run: $(FRAMEWORKS)
 	$(RUN) samefit run $(ARGS)
@@ -43,6 +43,9 @@ bench: $(PEERS)
 
 calibrate: $(DEV)
 	$(RUN) benchmarks.calibration $(ARGS)
+
+diagnose: $(DEV)
+	for framework in torch jax keras; do $(RUN) tests.ports $$framework $(ARGS) || missed=1; done; exit $${missed:-0}
 
 # In an existing environment, asv saves nothing unless it is told the commit.
 asv: $(DEV)

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 from samefit.contract import Backend, Outcome
-from samefit.reference import replay
+from samefit.reference import descent, replay
 from samefit.reference.network import block_gradient
 from tests.stand_in_nvml import use_card
 from tests.toys import ToyBackend
@@ -28,7 +28,7 @@ def tf32_path(problem):
     def gradient(hypothesis, arrays, x, y):
         return block_gradient(hypothesis, list(map(to_tf32, arrays)), to_tf32(x), y)
 
-    with mock.patch.object(replay, "block_gradient", gradient):
+    with mock.patch.object(descent, "block_gradient", gradient):
         return replay.replay(problem)
 
 

@@ -166,7 +166,7 @@ def test_list(samefit_command):
     assert names >= {"logistic", "tanh-features", "softmax", "jax", "keras", "torch", "statsmodels"}
     listed = json.loads(samefit_command("list --json")[1])
     recipe = {"learning_rate": 0.4, "batch_size": 1000, "epochs": 20}
-    assert listed["studies"]["softmax"]["recipe"] == recipe
+    assert listed["studies"]["softmax"]["recipe"].items() >= (recipe | {"optimizer": "sgd"}).items()
     assert listed["implementations"]["statsmodels"]["methods"] == ["mle"]
 
 

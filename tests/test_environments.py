@@ -44,7 +44,7 @@ def test_an_implementation_runs_in_its_own_interpreter(install, tmp_path, monkey
     [
         ("other", "SAMEFIT_PYTHON_JAX is 'other', which is not a program"),
         ("other/bin/python", "which needs Python 3.11 or later, numpy, jax, jaxlib, flax, optax"),
-        ("other/bin/python", "No module named 'optax'"),  # The harness's own must not leak in.
+        ("other/bin/python", "No module named 'jax'"),  # The harness's own must not leak in.
     ],
 )
 def test_a_wrong_interpreter_is_named(samefit_command, monkeypatch, python, reason):

@@ -13,7 +13,7 @@ import numpy as np
 import samefit_jax
 import samefit_keras
 import samefit_torch
-from samefit.cell import CHOICES
+from samefit.cell import CHOICES, OPTIMIZERS
 from samefit.contract import Backend, Implementation, Outcome
 from samefit.reference.optimum import fisher_scoring
 from samefit.reference.replay import replay
@@ -71,7 +71,8 @@ class ToyBackend(Backend):
         return right
 
 
-TOY = Implementation("tests.toys:ToyBackend", ("numpy",), modes=("stock", "tuned"))
+PLAIN_SGD = Implementation("tests.toys:ToyBackend", ("numpy",), modes=("stock", "tuned"))
+TOY = replace(PLAIN_SGD, optimizers=OPTIMIZERS, has_l2=True)
 MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dtypes=("float64",))
 ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
 BROKEN = replace(TOY, backend="no_such_module:Backend")

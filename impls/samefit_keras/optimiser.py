@@ -31,8 +31,11 @@ def reset(optimiser: Any) -> None:
 
 
 def regulariser(recipe: Recipe) -> Any:
-    """Keras's L2 has no half in it."""
-    return keras.regularizers.L2(_exact(recipe.l2 / 2)) if recipe.l2 else None
+    if not recipe.l2:
+        return None
+    penalty = keras.regularizers.L2()
+    penalty.l2 = _exact(recipe.l2 / 2)  # It has no half of its own, and would make this a float.
+    return penalty
 
 
 def penalised(recipe: Recipe, weights: list[Any], gradients: list[Any]) -> list[Any]:

@@ -91,8 +91,12 @@ def draw_faults(random, problem: Problem):
         Fault("broadcast", cause="broadcast"),
         Fault("frozen", cause="frozen-weights"),
         Fault("decay", between(1e-3, 0.3), "weight-decay"),
-        Fault("clip-norm", between(0.05, 0.9) * np.linalg.norm(gradient), "gradient-clipping"),
-        Fault("clip-value", between(0.05, 0.9) * np.abs(gradient).max(), "gradient-clipping"),
+        Fault(
+            "clip-norm", between(0.05, 0.9) * float(np.linalg.norm(gradient)), "gradient-clipping"
+        ),
+        Fault(
+            "clip-value", between(0.05, 0.9) * float(np.abs(gradient).max()), "gradient-clipping"
+        ),
         Fault("momentum", between(0.05, 0.95), "momentum", 2),
         Fault("momentum", between(0.3, 0.85), "momentum", 2, options={"optimizer": "momentum"}),
         Fault("epsilon", between(1e-3, 1e-1), "epsilon", options=adam),

@@ -5,6 +5,7 @@ The end alone proves little, because SGD forgets a fault within a few epochs.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -47,13 +48,12 @@ def check_path(
         return check
 
     # A rare start passes so near a saddle that it amplifies honest rounding a hundredfold.
-    drift = np.zeros_like(gaps)
-    for seed in range(NUDGED_REPLAYS):
-        nudged = replay(problem, rounding=rounding, seed=seed)
-        drift = np.maximum(drift, _gaps(problem.hypothesis, nudged, expected))
+    drift = _drift(problem.hypothesis, partial(replay, problem, rounding=rounding), expected)
     if not (gaps <= np.maximum(tolerance, DRIFT_FACTOR * drift)).all():
         return check
-    check = _judge(gaps_in_stretches(problem, refit, restarts=restarts), tolerance, "stretch")
+    check = _judge(
+        gaps_in_stretches(problem, refit, restarts=restarts, tf32=tf32), tolerance, "stretch"
+    )
     return replace(
         check,
         detail=f"this fit amplifies rounding, so in short stretches: {check.detail}",
@@ -69,11 +69,24 @@ def limits_of(dtype: str, *, tf32: bool = False) -> tuple[float, float]:
 
 
 def gaps_in_stretches(
-    problem: Problem, refit: Callable[[Problem], Array], *, restarts: bool
+    problem: Problem, refit: Callable[[Problem], Array], *, restarts: bool, tf32: bool = False
 ) -> Array:
+    """The gap of a stretch that itself amplifies rounding is divided by that amplification."""
     stretches = _in_stretches(problem)
     found = refit(stretches)
-    return _gaps(problem.hypothesis, found, replay_each_epoch(stretches, found, restarted=restarts))
+    again = partial(replay_each_epoch, stretches, found, restarted=restarts)
+    expected = again()
+    gaps = _gaps(problem.hypothesis, found, expected)
+    tolerance, rounding = limits_of(found.dtype.name, tf32=tf32)
+    if (gaps <= tolerance).all():
+        return gaps
+    drift = _drift(problem.hypothesis, partial(again, rounding=rounding), expected)
+    return gaps / np.maximum(1, DRIFT_FACTOR * drift / tolerance)
+
+
+def _drift(hypothesis: Hypothesis, nudged: Callable[..., Array], expected: Array) -> Array:
+    replays = (nudged(seed=seed) for seed in range(NUDGED_REPLAYS))
+    return np.max([_gaps(hypothesis, path, expected) for path in replays], axis=0)
 
 
 def scale_of(weights: Array) -> float:

@@ -25,6 +25,17 @@ class Change:
     gradient: Callable[[Array, "Altered"], Array] = lambda gradient, at: gradient
     weights: Callable[[Array, Array], Array] = lambda before, after: after
 
+    def then(self, other: "Change") -> "Change":
+        """Both at once. Where they replace the same part, the other's hook wins."""
+        plain = vars(Change())
+        hooks = {name: hook for name, hook in vars(other).items() if hook is not plain[name]}
+        return replace(
+            replace(self, **hooks),
+            recipe={**self.recipe, **other.recipe},
+            gradient=lambda gradient, at: other.gradient(self.gradient(gradient, at), at),
+            weights=lambda before, after: other.weights(before, self.weights(before, after)),
+        )
+
 
 @dataclass(frozen=True)
 class Theory:

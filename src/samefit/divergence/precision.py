@@ -16,7 +16,13 @@ from samefit.divergence.window import Window
 from samefit.hypothesis import Array
 from samefit.reference.network import residuals
 
-_BITS = {"bfloat16": 8, "float16 or TF32": 11, "float32": 24}
+# Significant bits, and how the rest are dropped: tensor cores may truncate.
+_FORMATS = {
+    "bfloat16": (8, np.rint),
+    "float16 or TF32": (11, np.rint),
+    "TF32": (11, np.trunc),
+    "float32": (24, np.rint),
+}
 # Uneven, so that they do not keep in time with the stairs, and spanning several of bfloat16's.
 _STRETCHES = 0.04 * (np.arange(12) * 0.618034 % 1)
 _SMOOTH_DEGREE = 3
@@ -25,9 +31,9 @@ _LIKENESS = 8  # Rounding errors are random, so two sets of them agree only to s
 
 def emulations(dtype: str) -> Iterator[tuple[str, str, Change]]:
     """A format that is narrower than `dtype`, what is rounded to it, and the change."""
-    for name, bits in _BITS.items():
+    for name, rule in _FORMATS.items():
         if name != dtype:
-            yield from ((name, *place) for place in _places(partial(_rounded, bits)).items())
+            yield from ((name, *place) for place in _places(partial(_rounded, *rule)).items())
 
 
 def _places(narrow: Callable[[Array], Array]) -> dict[str, Change]:
@@ -48,9 +54,9 @@ def _places(narrow: Callable[[Array], Array]) -> dict[str, Change]:
     }
 
 
-def _rounded(bits: int, values: Array) -> Array:
+def _rounded(bits: int, to_whole: Callable[[Array], Array], values: Array) -> Array:
     fractions, exponents = np.frexp(values)
-    return np.ldexp(np.rint(np.ldexp(fractions, bits)), exponents - bits)
+    return np.ldexp(to_whole(np.ldexp(fractions, bits)), exponents - bits)
 
 
 def find_rounding(window: Window, parted: int) -> str | None:

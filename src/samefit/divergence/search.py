@@ -14,6 +14,7 @@ from samefit.checks import path
 from samefit.divergence.record import Gap
 from samefit.divergence.sides import REFERENCE, Snapshots
 from samefit.divergence.trace import Trace, rounding_allowance
+from samefit.divergence.window import Window
 from samefit.hypothesis import Array
 from samefit.reference.descent import Descent
 
@@ -55,7 +56,7 @@ class Search:
                 # Now that there is a fault, early steps can be held to their smaller rounding.
                 while checked[-1] and self._parted(checked[-1]):
                     step = checked.pop()
-                return self._bisect(checked[-1], step)
+                return self._confirmed(self._bisect(checked[-1], step))
             checked.append(step)
         return None
 
@@ -92,6 +93,16 @@ class Search:
                 break
             agreed, step = (agreed, middle) if self._parted(middle) else (middle, step)
         return Parting(agreed, step)
+
+    def _confirmed(self, parting: Parting) -> Parting | None:
+        """Amplified rounding can outrun any allowance, but unlike a fault, not in a single step."""
+        if self._gaps[parting.step].allowed <= len(self._fallible) * self._tolerance:
+            return parting
+        windows = (Window(trace, parting.agreed, [parting.step]) for trace in self._fallible)
+        if any(not window.seen or window.strength > path.DRIFT_FACTOR for window in windows):
+            return parting
+        self.amplified = True
+        return None
 
     def _parted(self, step: int, *, finely: bool = True) -> bool:
         gap = self._distance(*(trace.after(step) for trace in self._traces))

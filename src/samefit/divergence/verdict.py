@@ -6,8 +6,9 @@ import numpy as np
 
 from samefit.cell import Progress
 from samefit.checks import path
+from samefit.divergence.candidates import NEAR_STEPS
 from samefit.divergence.causes import CAUSES
-from samefit.divergence.diagnosis import NEAR_STEPS, Diagnosis, diagnose
+from samefit.divergence.diagnosis import Diagnosis, diagnose
 from samefit.divergence.record import Diff
 from samefit.divergence.search import Parting, Search
 from samefit.divergence.sides import REFERENCE
@@ -84,7 +85,7 @@ def _explain(record: Diff, search: Search, parting: Parting) -> Iterator[str]:
         yield f"{label} left the reference: {found[-1].words}."
         for name, words in found[-1].coinciding.items():
             yield f"That is the same arithmetic as {name}: {words}."
-        if cause := found[-1].cause:
+        for cause in filter(None, [found[-1].cause, found[-1].besides]):
             yield CAUSES[cause].mend(trace.side.packages)
     if all(diagnosis.cause for diagnosis in found):
         record.cause, record.fitted = found[0].cause, list(found[0].fitted)

@@ -35,10 +35,11 @@ class Descent:
 
     def step(self, rows: Array) -> None:
         self.steps += 1
+        before = self.weights
         self.update(self.gradient(self.problem.x.take(rows, axis=0), self.problem.y.take(rows)))
         if self.rounding:
             errors = self._random.uniform(-self.rounding, self.rounding, len(self.weights))
-            self.weights = self.weights * (1 + errors)
+            self.weights = self.weights + errors * (abs(self.weights) + abs(self.weights - before))
 
     def gradient(self, x: Array, y: Array) -> Array:
         hypothesis = self.problem.hypothesis

@@ -14,14 +14,17 @@ def replay(problem: Problem, *, rounding: float = 0.0, seed: int = 0) -> Array:
     return np.array([descent.advance_to(end) for end in ends])
 
 
-def replay_each_epoch(problem: Problem, path: Array, *, restarted: bool = False) -> Array:
+def replay_each_epoch(
+    problem: Problem, path: Array, *, restarted: bool = False, rounding: float = 0.0, seed: int = 0
+) -> Array:
     """Replay every epoch from where `path` began it, so that no gap is carried into the next.
 
     If the fit was `restarted` for each, so is the optimiser.
     """
-    descent, ends = Descent(problem), []
+    fresh, ends = Descent(problem, rounding=rounding, seed=seed), []
+    descent = fresh.copy()
     for epoch, start in enumerate([problem.start, *path[:-1]]):
-        descent = Descent(problem) if restarted else descent
+        descent = fresh.copy() if restarted else descent
         descent.weights = start.astype(np.float64)
         for step in range(problem.steps_per_epoch):
             descent.step(problem.rows_of(epoch * problem.steps_per_epoch + step + 1))
