@@ -81,7 +81,7 @@ def gaps_in_stretches(
     if (gaps <= tolerance).all():
         return gaps
     drift = _drift(problem.hypothesis, partial(again, rounding=rounding), expected)
-    return gaps / np.maximum(1, DRIFT_FACTOR * drift / tolerance)
+    return gaps / np.maximum(1, drift / (rounding * _USUAL_WEIGHT * STRETCH_STEPS**0.5))
 
 
 def _drift(hypothesis: Hypothesis, nudged: Callable[..., Array], expected: Array) -> Array:
