@@ -15,6 +15,12 @@ settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=
 settings.load_profile("seeded")
 
 
+def table(name):
+    """Two of the tables are shipped with the studies."""
+    shipped = ROOT / "data/samefit_data/tables" / name
+    return shipped if shipped.exists() else ROOT / "tests/data/tables" / name
+
+
 @pytest.fixture(scope="session")
 def r_answers():
     return json.loads((ROOT / "tests/data/r_answers.json").read_text())

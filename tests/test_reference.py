@@ -46,8 +46,8 @@ def test_the_gradient_is_half_the_deviance_s(case):
 @given(networks())
 def test_the_information_is_that_of_the_probabilities(case):
     hypothesis, weights, data = case
-    chances = network.probabilities(hypothesis, weights, data.x)
-    slopes = differences(lambda w: network.probabilities(hypothesis, w, data.x), weights)
+    chances = network.predictions(hypothesis, weights, data.x)
+    slopes = differences(lambda w: network.predictions(hypothesis, w, data.x), weights)
     slopes = slopes[hypothesis.identified]
     expected = np.einsum("icr,jcr->ij", slopes, slopes / chances)
     assert_allclose(network.information(hypothesis, weights, data), expected, atol=DIFFERENCE_ERROR)
@@ -71,8 +71,8 @@ def test_equivalent_weights_have_one_estimate_that_predicts_as_they_do(case):
     assert_allclose(estimate_of(hypothesis, twin), estimate, atol=1e-12)
     assert np.array_equal(weights_of(hypothesis, estimate), canonical(hypothesis, weights))
     assert_allclose(
-        network.probabilities(hypothesis, weights_of(hypothesis, estimate), data.x),
-        network.probabilities(hypothesis, weights, data.x),
+        network.predictions(hypothesis, weights_of(hypothesis, estimate), data.x),
+        network.predictions(hypothesis, weights, data.x),
         atol=1e-12,
     )
 

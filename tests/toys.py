@@ -15,6 +15,7 @@ import samefit_keras
 import samefit_torch
 from samefit.cell import CHOICES, OPTIMIZERS
 from samefit.contract import Backend, Implementation, Outcome
+from samefit.hypothesis import EVERY_PART
 from samefit.reference.optimum import fisher_scoring
 from samefit.reference.replay import replay
 from samefit.study import Data
@@ -72,7 +73,7 @@ class ToyBackend(Backend):
 
 
 PLAIN_SGD = Implementation("tests.toys:ToyBackend", ("numpy",), modes=("stock", "tuned"))
-TOY = replace(PLAIN_SGD, optimizers=OPTIMIZERS, has_l2=True)
+TOY = replace(PLAIN_SGD, optimizers=OPTIMIZERS, has_l2=True, parts=EVERY_PART)
 MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dtypes=("float64",))
 ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
 BROKEN = replace(TOY, backend="no_such_module:Backend")

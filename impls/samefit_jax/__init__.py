@@ -2,6 +2,7 @@
 
 from samefit.cell import CHOICES, MODES, OPTIMIZERS
 from samefit.contract import Implementation
+from samefit.hypothesis import EVERY_PART
 from samefit_runtime.on_jax import GPU_REQUIREMENT, jax_switches
 
 IMPLEMENTATION = Implementation(
@@ -12,6 +13,7 @@ IMPLEMENTATION = Implementation(
     choices=CHOICES,
     optimizers=OPTIMIZERS,
     has_l2=True,
+    parts=EVERY_PART,
     gpu_requirement=GPU_REQUIREMENT,
     switches=jax_switches,
 )

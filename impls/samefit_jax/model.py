@@ -12,7 +12,7 @@ from samefit_runtime.on_jax.losses import with_sigmoid_derivative
 
 Weights = list[jax.Array]
 
-_ACTIVATIONS = {"linear": lambda sums: sums, "tanh": linen.tanh}
+_ACTIVATIONS = {"linear": lambda sums: sums, "tanh": linen.tanh, "sigmoid": linen.sigmoid}
 _binary_loss = with_sigmoid_derivative(optax.sigmoid_binary_cross_entropy)
 
 
@@ -26,9 +26,19 @@ class Model:
     def __call__(self, weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
         """The mean loss. `x` is (rows, features)."""
         logits = self._logits(weights, x)
-        if self.hypothesis.likelihood == "bernoulli":
-            loss = _binary_loss if self.tuned else optax.sigmoid_binary_cross_entropy
-            return loss(logits[:, 0], y.astype(x.dtype)).mean()
+        binary_loss = _binary_loss if self.tuned else optax.sigmoid_binary_cross_entropy
+        match self.hypothesis.likelihood:
+            case "bernoulli":
+                return binary_loss(logits[:, 0], y.astype(x.dtype)).mean()
+            case "one-vs-rest":
+                one_hot = jax.nn.one_hot(y, logits.shape[1], dtype=x.dtype, axis=0)
+                return binary_loss(logits.T, one_hot).sum(axis=0).mean()
+            case "gaussian":
+                return optax.l2_loss(logits, y.reshape(logits.shape)).sum(axis=1).mean()
+            case "squared-error":
+                return optax.l2_loss(linen.sigmoid(logits[:, 0]), y.astype(x.dtype)).mean()
+            case "hinge":
+                return optax.hinge_loss(logits[:, 0], 2 * y.astype(x.dtype) - 1).mean()
         if not self.tuned:
             return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
         one_hot = jax.nn.one_hot(y, logits.shape[1], dtype=x.dtype, axis=0)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from samefit.cell import CHOICES, MODES, OPTIMIZERS
 from samefit.contract import Implementation
+from samefit.hypothesis import EVERY_PART
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
 from samefit_runtime import on_jax, on_torch
@@ -27,6 +28,7 @@ IMPLEMENTATION = Implementation(
     choices=CHOICES,
     optimizers=OPTIMIZERS,
     has_l2=True,
+    parts=EVERY_PART,
     epsilon_places={"adam": "uncorrected", "rmsprop": "inside"},
     gpu_requirement="tensorflow[and-cuda]",
     switches=lambda setup: _switches("tensorflow") | {"XLA_FLAGS": xla_flags(setup)},

@@ -42,7 +42,30 @@ def build_loss(hypothesis: Hypothesis) -> KerasLoss:
     """`loss(labels, logits)`: the mean over the rows."""
     if hypothesis.likelihood == "bernoulli":
         return keras.losses.BinaryCrossentropy(from_logits=True)
-    return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    if hypothesis.likelihood == "categorical":
+        return keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    outputs = hypothesis.layers[-1].units
+
+    def loss(labels: Any, logits: Any) -> Any:
+        labels = ops.reshape(
+            ops.cast(labels, logits.dtype), (-1, 1 if hypothesis.classes else outputs)
+        )
+        # Keras's own losses take the mean over the outputs, and its squared error has no half.
+        match hypothesis.likelihood:
+            case "one-vs-rest":
+                one_hot = ops.cast(
+                    ops.equal(labels, ops.arange(outputs, dtype=logits.dtype)), logits.dtype
+                )
+                return (
+                    ops.mean(ops.binary_crossentropy(one_hot, logits, from_logits=True)) * outputs
+                )
+            case "hinge":
+                return ops.mean(ops.relu(1 - (2 * labels - 1) * logits))
+            case "squared-error":
+                logits = ops.sigmoid(logits)
+        return ops.mean(keras.losses.mean_squared_error(labels, logits)) * (outputs / 2)
+
+    return loss
 
 
 def use_dtype(dtype: str) -> None:

@@ -11,10 +11,10 @@ from keras import ops
 
 from samefit.cell import Cell
 from samefit.contract import Backend, Fit
-from samefit.hypothesis import Hypothesis
+from samefit.hypothesis import Array, Hypothesis
 from samefit.problem import Problem
 from samefit.study import Recipe
-from samefit_keras.model import build_loss, build_model, in_dtype, require_dtype
+from samefit_keras.model import build_loss, build_model, in_dtype, require_dtype, use_dtype
 from samefit_keras.optimiser import build_optimiser, penalised
 from samefit_runtime.parts import Arrays, Loss, Optimiser
 
@@ -25,6 +25,10 @@ class OnRuntime(Backend):
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
         require_dtype(cell.dtype)
         return in_dtype(cell.dtype, super().prepare(problem, cell))
+
+    def mean_loss(self, problem: Problem, weights: Array) -> float | None:
+        use_dtype(weights.dtype.name)
+        return super().mean_loss(problem, weights)
 
     def optimiser(self, problem: Problem) -> Optimiser:
         return _StatelessOptimiser(problem.hypothesis, problem.recipe, keras.config.floatx())
@@ -42,7 +46,7 @@ def stateless_loss(
 
     def loss(weights: Arrays, x: Any, y: Any) -> Any:
         logits, _ = model.stateless_call(weights, [], x)
-        if not tuned:
+        if not tuned or hypothesis.likelihood not in ("bernoulli", "categorical"):
             return stock_loss(y, logits)
         # The mean of a `Loss` object makes a constant tensor, which PyTorch's loop cannot hold.
         if hypothesis.likelihood == "bernoulli":

@@ -46,11 +46,12 @@ def fit_model(model: keras.Model, problem: Problem, batches: Any) -> Array:
 
 def host_batches(problem: Problem, dtype: str) -> Callable[[], Iterator[tuple[Array, Array]]]:
     """For the back ends that have no tf.data."""
-    x, size = problem.x.astype(dtype), problem.recipe.batch_size
+    x, y = problem.x.astype(dtype), problem.y_as(dtype, "int32")
+    size = problem.recipe.batch_size
 
     def batches() -> Iterator[tuple[Array, Array]]:
         for rows in problem.order:
-            features, labels = x.take(rows, axis=0), problem.y.take(rows)
+            features, labels = x.take(rows, axis=0), y.take(rows, axis=0)
             for first in range(0, len(rows), size):
                 yield features[first : first + size], labels[first : first + size]
 

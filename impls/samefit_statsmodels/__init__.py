@@ -5,8 +5,9 @@ from samefit.contract import Implementation
 IMPLEMENTATION = Implementation(
     backend="samefit_statsmodels.backend:StatsmodelsBackend",
     packages=("statsmodels",),
-    summary="GLM by IRLS, MNLogit, and damped reweighted least squares",
+    summary="GLM by IRLS, MNLogit, OLS, and damped reweighted least squares",
     methods=("mle",),
+    parts=("linear", "tanh", "bernoulli", "categorical", "gaussian", "one-vs-rest"),
     devices=("cpu",),
     dtypes=("float64",),
 )

@@ -25,7 +25,7 @@ class TorchBackend(TorchRuntime):
 
     def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Train:
         start, x = (self.load(array, cell.dtype) for array in (problem.start, problem.x))
-        y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell))
+        y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell.mode, cell.dtype))
         model, order = Model(problem.hypothesis, tuned=False).to(start), self.load(problem.order)
         return lambda: to_host(_fit_eagerly(model, problem.recipe, start, x, y, order))
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from samefit.hypothesis import Hypothesis
 
-_ACTIVATIONS = {"linear": nn.Identity, "tanh": nn.Tanh}
+_ACTIVATIONS = {"linear": nn.Identity, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
 
 
 class Model(nn.Module):
@@ -21,18 +22,25 @@ class Model(nn.Module):
         for layer, shape in zip(hypothesis.layers, hypothesis.shapes[::2], strict=True):
             linear = _NarrowLinear if tuned and layer.is_narrow(shape[0]) else nn.Linear
             self.layers.extend([linear(*shape), _ACTIVATIONS[layer.activation]()])
-        bernoulli = hypothesis.likelihood == "bernoulli"
-        self.loss = nn.BCEWithLogitsLoss() if bernoulli else nn.CrossEntropyLoss()
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         logits = self.layers(x)
-        if self.hypothesis.likelihood == "bernoulli":
-            return self.loss(logits[:, 0], y)
-        if not self.tuned:
-            return self.loss(logits, y)
+        match self.hypothesis.likelihood:
+            case "bernoulli":
+                return functional.binary_cross_entropy_with_logits(logits[:, 0], y)
+            case "gaussian":
+                return functional.mse_loss(logits, y.reshape(logits.shape)) * (logits.shape[1] / 2)
+            case "squared-error":
+                return functional.mse_loss(logits[:, 0].sigmoid(), y) / 2
+            case "hinge":
+                return functional.relu(1 - (2 * y - 1) * logits[:, 0]).mean()
+            case "categorical" if not self.tuned:
+                return functional.cross_entropy(logits, y)
         # With the classes first, the compiled loops run along the many rows.
-        one_hot = y == torch.arange(logits.shape[1], device=y.device)[:, None]
-        return self.loss(logits.T[None], one_hot[None].to(x.dtype))
+        one_hot = (y == torch.arange(logits.shape[1], device=y.device)[:, None]).to(x.dtype)
+        if self.hypothesis.likelihood == "one-vs-rest":
+            return functional.binary_cross_entropy_with_logits(logits.T, one_hot) * len(one_hot)
+        return functional.cross_entropy(logits.T[None], one_hot[None])
 
     def state_for(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
         """Unpacked weights as a state dict. PyTorch stores each kernel as (outputs, inputs)."""

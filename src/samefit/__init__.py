@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from samefit.errors import InstallError, UsageError
+from samefit.errors import InstallError, TableError, UsageError
 
 if TYPE_CHECKING:
     from samefit.comparison.bisection import bisect
@@ -13,15 +13,20 @@ if TYPE_CHECKING:
     from samefit.repetition import replay
     from samefit.results import Run
     from samefit.runner import run
+    from samefit.tables.fitting import fit
+    from samefit.tables.result import Fit
 
 __all__ = [
+    "Fit",
     "InstallError",
     "Run",
+    "TableError",
     "UsageError",
     "__version__",
     "bisect",
     "compare",
     "diff",
+    "fit",
     "load_runs",
     "replay",
     "run",
@@ -30,10 +35,12 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `samefit --help` and workers do not load the whole harness.
 _HOMES = {
+    "Fit": "samefit.tables.result",
     "Run": "samefit.results",
     "bisect": "samefit.comparison.bisection",
     "compare": "samefit.comparison.driver",
     "diff": "samefit.divergence.driver",
+    "fit": "samefit.tables.fitting",
     "load_runs": "samefit.history.frame",
     "replay": "samefit.repetition",
     "run": "samefit.runner",

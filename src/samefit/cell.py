@@ -8,6 +8,7 @@ Status = Literal["passed", "failed", "error", "skipped"]
 Progress = Callable[[str], object]
 
 METHODS = ("sgd", "mle")
+EVERY_METHOD = (*METHODS, "bayes")
 MODES = ("stock", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")

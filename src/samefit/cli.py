@@ -14,7 +14,7 @@ from samefit.cell import (
     DEFAULT_TIMEOUT_SECONDS,
     OPTIMIZERS,
 )
-from samefit.errors import ExitStatus, InstallError, UsageError
+from samefit.errors import CellError, ExitStatus, InstallError, UsageError
 
 _EXIT_STATUSES = (
     "Exit status: 0 all is well; 1 a wrong answer, a difference or a slowdown; 2 bad usage; 3 no "
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ModuleNotFoundError as error:
         needs = "this command needs it, and `pip install .` in samefit's source brings it"
         return _stop(ExitStatus.NO_VERDICT, f"{error}; {needs}")
-    except (OSError, MemoryError, InstallError) as error:
+    except (OSError, MemoryError, InstallError, CellError) as error:
         return _stop(ExitStatus.NO_VERDICT, str(error) or "out of memory")
     except Exception:
         # Python's own status for this is 1, which here would mean a wrong answer.
@@ -100,6 +100,7 @@ def _parser() -> argparse.ArgumentParser:
             "--budget", metavar="SECONDS", help="for one comparison (default: 30 for each cell)"
         )
     _add_diff_options(add_command("diff", "Find the step at which two fits part, and why."))
+    _add_fit_options(add_command("fit", "Fit a formula to your own table."))
     replay = add_command("replay", "Repeat a stored run, and compare the answers.")
     replay.add_argument("run", metavar="RUN", help="a stored run, or a folder, for its latest")
     _add_timeout(replay)
@@ -130,7 +131,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_run_options(run: argparse.ArgumentParser) -> None:
     run.add_argument(
-        "studies", nargs="*", metavar="STUDY", help=f"default: {' '.join(DEFAULT_STUDIES)}"
+        "studies",
+        nargs="*",
+        metavar="STUDY",
+        help=f"a name or a .toml file (default: {' '.join(DEFAULT_STUDIES)})",
     )
     cells = run.add_argument_group("cells", "Each of these takes a comma list.")
     for name, meaning in {
@@ -184,6 +188,31 @@ def _add_diff_options(diff: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_fit_options(fit: argparse.ArgumentParser) -> None:
+    fit.add_argument("table", metavar="TABLE", help="CSV, TSV, xlsx or Parquet")
+    fit.add_argument(
+        "formula", metavar="FORMULA", help='"y ~ a + b", "y ~ ." or "successes + failures ~ x"'
+    )
+    for name, (value, meaning) in {
+        "family": ("NAME", "binomial, multinomial or gaussian (default: by the response)"),
+        "weights": ("COLUMN", "how many times each row counts"),
+        "l2": ("N", "a penalty on the standardised slopes, such as 0.01"),
+        "hidden": ("UNITS", "fit a tanh network too, with layers such as 8,4"),
+        "holdout": ("N", "a share or count of rows to test on (default: 0.2 with --hidden)"),
+        "impl": ("NAMES", "fit it in jax, keras, torch or statsmodels too, and compare"),
+        "predict": ("TABLE", "write probabilities for its rows, under --out"),
+        "sheet": ("NAME", "of a workbook (default: the one with these columns)"),
+        "decimal": ("MARK", ". or , where the table does not show which"),
+    }.items():
+        fit.add_argument(f"--{name}", metavar=value, help=meaning)
+    fit.add_argument("--threshold", metavar="P", default=0.5, help="default: %(default)s")
+    fit.add_argument("--seed", metavar="N", default=1, help="for --hidden and --holdout")
+    fit.add_argument(
+        "--report", metavar="FILE", nargs="?", const="", help="write a page (default: under --out)"
+    )
+    fit.add_argument("--out", metavar="DIR", default=DEFAULT_OUT, help="default: %(default)s")
+
+
 def _add_shared_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--seed", metavar="N", help="for data, starting weights and batches (default: the study's)"
@@ -215,6 +244,7 @@ def _add_recipe_options(command: argparse.ArgumentParser) -> None:
         "epochs": "passes over the rows",
         "l2": "adds l2 / 2 times the squared weights, biases apart, to the mean loss",
         "momentum": "for momentum and nesterov (default: 0.9)",
+        "depth": "layers of the study chain (default: 6)",
         "epsilon": "for adam and rmsprop (default: 1e-8)",
     }.items():
         recipe.add_argument(f"--{name}", metavar="N", help=meaning)

@@ -85,6 +85,10 @@ class Backend:
         """The most bytes in use on the GPU, since `prepare` if the framework can tell."""
         return None
 
+    def mean_loss(self, problem: Problem, weights: Array) -> float | None:
+        """The framework's own stock loss on all the rows, in the dtype of the packed weights."""
+        return None
+
     def transfer(self, array: Array) -> Any:
         """`to_device`, with its seconds and bytes recorded."""
         began = time.perf_counter()
@@ -102,6 +106,7 @@ class Implementation:
     which of "tf32" and "deterministic" it honours. `switches` gives the environment variables that
     a worker starts with. `optimizers` and `has_l2` say which recipes it follows, and
     `epsilon_places` names each optimiser whose formula has ε elsewhere than the recipe's.
+    `parts` are the activations and likelihoods that it can build.
     """
 
     backend: str
@@ -117,6 +122,7 @@ class Implementation:
     switches: Callable[[Setup], Mapping[str, str]] = field(default=lambda setup: {})
     optimizers: tuple[str, ...] = ("sgd",)
     has_l2: bool = False
+    parts: tuple[str, ...] = ("linear", "tanh", "bernoulli", "categorical")
     epsilon_places: Mapping[str, str] = field(default_factory=dict)
 
     def own(self, recipe: Recipe) -> Recipe:

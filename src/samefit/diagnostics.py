@@ -11,17 +11,21 @@ import numpy as np
 from samefit.hypothesis import Array
 from samefit.problem import Problem
 from samefit.reference import network
-from samefit.study import Data
+from samefit.study import Data, Scaling
 
 RATE_BINS, CURVE_BINS = 70, 50
+_RARE, _THRESHOLDS = 0.2, (1.0, 0.5, 0.2, 0.1, 0.03)
 
 
-def observed_rates(problem: Problem, bins: int) -> dict[str, Any]:
-    """For each bin, its mean first feature and its count of each class."""
+def observed_rates(problem: Problem, bins: int, scaling: Scaling | None) -> dict[str, Any] | None:
+    """For each bin, its mean first feature and its count of each class, if there are classes."""
+    if not problem.hypothesis.classes:
+        return None
+    centre, scale = (scaling.centres[0], scaling.scales[0]) if scaling else (0, 1)
     groups = _bins(problem, bins)
     classes = problem.hypothesis.classes
     return {
-        "x": _rounded([problem.x[rows, 0].mean() for rows in groups]),
+        "x": _rounded([centre + scale * problem.x[rows, 0].mean() for rows in groups]),
         "counts": [np.bincount(problem.y[rows], minlength=classes).tolist() for rows in groups],
     }
 
@@ -30,7 +34,7 @@ def fitted_curve(problem: Problem, weights: Array) -> list[list[float]]:
     """For each of CURVE_BINS bins, the mean fitted probability of each class after the first."""
     return _rounded(
         [
-            network.probabilities(problem.hypothesis, weights, problem.x[rows])[1:].mean(axis=1)
+            network.predictions(problem.hypothesis, weights, problem.x[rows])[1:].mean(axis=1)
             for rows in _bins(problem, CURVE_BINS)
         ]
     )
@@ -49,11 +53,33 @@ def describe_fit(problem: Problem, path: Array) -> dict[str, Any] | None:
     epochs = [problem.start, *path] if len(problem.order) else []
     data = Data(problem.x, problem.y)
     with np.errstate(all="ignore"):  # A wrong answer may overflow.
+        losses = [mean_loss(problem, weights) for weights in epochs]
+        if not problem.hypothesis.classes:
+            return {"loss_by_epoch": losses, "curve": [], "confusion": []}
         return {
-            "loss_by_epoch": [mean_loss(problem, weights) for weights in epochs],
+            "loss_by_epoch": losses,
             "curve": fitted_curve(problem, path[-1]),
             "confusion": network.confusion(problem.hypothesis, path[-1], data).tolist(),
+            "thresholds": _thresholds(problem, path[-1]),
         }
+
+
+def _thresholds(problem: Problem, weights: Array) -> list[dict[str, float]]:
+    """Where class 1 is rare, accuracy misleads, and what matters is the threshold."""
+    positive = problem.y == 1
+    if problem.hypothesis.likelihood != "bernoulli" or not 0 < positive.mean() < _RARE:
+        return []
+    chances = network.predictions(problem.hypothesis, weights, problem.x)[1]
+    return [
+        {
+            "threshold": threshold,
+            "accuracy": float(np.mean(called == positive)),
+            "recall": float(called[positive].mean()),
+            "precision": float(positive[called].sum() / max(1, called.sum())),
+        }
+        for threshold in _THRESHOLDS
+        for called in [chances > threshold]
+    ]
 
 
 def _bins(problem: Problem, count: int) -> list[Array]:

@@ -1,6 +1,5 @@
 """What can go wrong, and the exit status that reports it."""
 
-import difflib
 from collections.abc import Collection
 from enum import IntEnum
 
@@ -15,6 +14,14 @@ class ExitStatus(IntEnum):
 
 class UsageError(ValueError):
     """The request itself is wrong. The message names the bad value and the valid ones."""
+
+
+class TableError(UsageError):
+    """A table has no fit. `cause` is a short name for why, and `names` are the columns at fault."""
+
+    def __init__(self, message: str, cause: str = "bad table", names: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.cause, self.names = cause, list(names)
 
 
 class InstallError(RuntimeError):
@@ -39,6 +46,8 @@ class NotApplicableError(Exception):
 
 def require_known(kind: str, name: str, valid: Collection[str]) -> None:
     if name not in valid:
+        import difflib  # Not at the top, as `import samefit` loads this module.
+
         close = difflib.get_close_matches(name.lower(), valid, n=1)
         guess = f" Did you mean {close[0]!r}?" if close else ""
         raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")

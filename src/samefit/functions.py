@@ -7,6 +7,7 @@ from samefit import settings
 from samefit.cell import OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.errors import UsageError
+from samefit.hypothesis import EVERY_PART
 
 # Its arithmetic is the user's own business, but no worker may take a whole card.
 _SWITCHES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
@@ -38,5 +39,6 @@ def as_implementation(file: Path, name: str) -> Implementation:
         methods=("sgd",),
         optimizers=OPTIMIZERS,
         has_l2=True,
+        parts=EVERY_PART,
         switches=lambda setup: switches,
     )

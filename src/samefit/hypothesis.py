@@ -9,18 +9,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+Activation = Literal["linear", "tanh", "sigmoid"]
+Likelihood = Literal[
+    "bernoulli", "categorical", "gaussian", "one-vs-rest", "squared-error", "hinge"
+]
+LIKELIHOOD_OF_FAMILY: dict[str, Likelihood] = {
+    "binomial": "bernoulli",
+    "multinomial": "categorical",
+    "gaussian": "gaussian",
+}
+EVERY_PART = (*get_args(Activation), *get_args(Likelihood))
 
 
 @dataclass(frozen=True)
 class Layer:
     units: int
-    activation: Literal["linear", "tanh"] = "linear"
+    activation: Activation = "linear"
 
     def is_narrow(self, inputs: int) -> bool:
         """Whether fused elementwise products beat a matrix library, which first packs its tiles."""
@@ -29,11 +39,17 @@ class Layer:
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """The last layer gives logits: one for `bernoulli`, one per class for `categorical`."""
+    """The last layer gives z, of which each likelihood makes a row's loss.
+
+    bernoulli, categorical: the cross-entropy of z's sigmoid, or of its softmax.
+    one-vs-rest: the sum of each class's own Bernoulli cross-entropy.
+    gaussian: half the summed squares of z - y. squared-error: half the square of sigmoid(z) - y.
+    hinge: max(0, 1 - z) if y is 1, and max(0, 1 + z) if it is 0.
+    """
 
     features: int
     layers: tuple[Layer, ...]
-    likelihood: Literal["bernoulli", "categorical"]
+    likelihood: Likelihood
 
     def __post_init__(self) -> None:
         if not self.layers:
@@ -46,7 +62,12 @@ class Hypothesis:
 
     @property
     def classes(self) -> int:
-        return max(2, self.layers[-1].units)
+        """0 if the response is numbers."""
+        return 0 if self.likelihood == "gaussian" else max(2, self.layers[-1].units)
+
+    @property
+    def parts(self) -> set[str]:
+        return {self.likelihood, *(layer.activation for layer in self.layers)}
 
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:

@@ -26,7 +26,9 @@ def measure(session: Session, cell: Cell) -> CellResult:
     plain = _attempt(session, cell.plain)
     if not plain.timing:
         return replace(plain, cell=cell, reason=f"without {cell.choices}: {plain.reason}")
-    gaps = (each.verdict.measured(equivalence.NAME)["probability"] for each in (result, plain))
+    gaps = (
+        next(iter(each.verdict.measured(equivalence.NAME).values())) for each in (result, plain)
+    )
     change = (result.verdict.accuracy or 0) - (plain.verdict.accuracy or 0)
     cost = Cost(result.timing.steady, plain.timing.steady, next(gaps), next(gaps), change)
     return replace(result, cost=cost)
@@ -80,4 +82,5 @@ def _verify_and_time(session: Session, cell: Cell) -> CellResult:
         timing=timing,
         diagnostics=describe_fit(judge.problem, path),
         evidence=steady.evidence,
+        path=path,
     )

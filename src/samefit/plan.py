@@ -1,9 +1,11 @@
 """Turn a user's selection into cells, or refuse it with the reason."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from samefit import functions, recipes, registry, settings
@@ -20,15 +22,15 @@ from samefit.cell import (
 )
 from samefit.contract import Implementation
 from samefit.errors import UsageError, require_known
-from samefit.quantities import Number, whole_number
+from samefit.quantities import MAX_SEED, Number, whole_number
 from samefit.study import Study
 
-Names = str | Iterable[str] | None
+Name = str | os.PathLike[str]
+Names = Name | Iterable[Name] | None
 
 MAX_ROWS = 50_000_000
 MAX_VALUES = 1_000_000_000  # Rows times features: 8 GB in the harness, and again in a worker.
 MAX_RUNGS = 20
-MAX_SEED = 2**31 - 1  # R's largest.
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,10 @@ class Selection:
 
     def study_for(self, name: str, impl: str | None = None) -> Study:
         """With the recipe that was asked for, in an implementation's own formula."""
-        study = self.studies[name]
-        recipe = recipes.with_changes(study.recipe, self.recipe_changes)
+        study, changes = self.studies[name], dict(self.recipe_changes)
+        if (depth := changes.pop("depth", None)) and study.at_depth:
+            study = study.at_depth(depth)
+        recipe = recipes.with_changes(study.recipe, changes)
         if impl in self.implementations:
             recipe = self.implementations[impl].own(recipe)
         return replace(study, recipe=recipe)
@@ -79,7 +83,7 @@ class Selection:
         """Cells by study, rows and then method, since those that share these share a problem."""
         for name, study in self.studies.items():
             seed = study.seed if self.seed is None else self.seed
-            changes = recipes.describe_changes(study.recipe, self.study_for(name).recipe)
+            changes = recipes.describe_changes(study, self.study_for(name))
             for rows, method, (impl, implementation) in product(
                 self.rows or [study.rows], self.methods, self.implementations.items()
             ):
@@ -113,13 +117,18 @@ class Selection:
                 return f"{cell.impl} has no {recipe.optimizer} optimiser"
             if recipe.l2 and not implementation.has_l2:
                 return f"{cell.impl} has no L2 penalty"
-        if cell.method == "mle" and not self.studies[cell.study].is_identified:
+        study = self.study_for(cell.study)
+        if cell.method not in study.methods:
+            return f"{cell.study} has no {cell.method}, only {' and '.join(study.methods)}"
+        if cell.method == "mle" and not study.is_identified:
             return f"{cell.study} has no single optimum: its weights are not identified"
+        if lacking := sorted(study.hypothesis.parts - set(implementation.parts)):
+            return f"{cell.impl} cannot build a {lacking[0]} model"
         return None
 
 
 def select(
-    studies: Names = None,
+    studies: Names | dict[str, Study] = None,
     *,
     impl: Names = None,
     method: Names = None,
@@ -141,11 +150,10 @@ def select(
         else registry.load_implementation(name)
         for name in named or installed
     }
-    study_names = _choose("study", studies, registry.study_names())
-    chosen = {
-        name: registry.load_study(name)
-        for name in study_names or (DEFAULT_STUDIES[:1] if own else DEFAULT_STUDIES)
-    }
+    if isinstance(studies, dict):
+        chosen = studies
+    else:
+        chosen = {name: load_study(name) for name in _study_names(studies, 1 if own else None)}
     usual_methods = ["sgd"] if own and set(own) == set(named) else list(METHODS)
     if precision is not None:
         require_known("precision", precision, PRECISIONS)
@@ -163,11 +171,29 @@ def select(
         deterministic=bool(deterministic),
         recipe_changes=recipes.checked_changes(recipe),
     )
+    if "depth" in selection.recipe_changes and not any(it.at_depth for it in chosen.values()):
+        raise UsageError("--depth is for the study chain.")
     for name, study in chosen.items():
         changed = selection.study_for(name)
         if "sgd" in selection.methods:
             recipes.require_affordable(name, changed, max(selection.rows, default=study.rows))
     return selection
+
+
+def load_study(name: str) -> Study:
+    """By its name, or by the path of a study file."""
+    if not name.lower().endswith(".toml"):
+        return registry.load_study(name)
+    from samefit.study_file import read_study  # Workers and bare hosts may lack its readers.
+
+    return read_study(Path(name).expanduser())
+
+
+def _study_names(given: Names, defaults: int | None) -> list[str]:
+    if given is None:
+        return list(DEFAULT_STUDIES[:defaults])
+    names = split_names(given)
+    return names or _choose("study", names, registry.study_names())
 
 
 def _devices(given: Names) -> list[str]:
@@ -193,6 +219,10 @@ def _ladder(given: Number | Iterable[Number], studies: dict[str, Study]) -> list
     if len(rungs) > MAX_RUNGS:
         raise UsageError(f"a ladder has at most {MAX_RUNGS} numbers of rows, not {len(rungs)}.")
     for name, study in studies.items():
+        if study.is_table and rungs[-1] > study.rows:
+            raise UsageError(
+                f"{name} is a table of {study.rows} rows, so it cannot give {rungs[-1]}."
+            )
         most = MAX_VALUES // study.hypothesis.features
         if rungs[-1] > most:
             raise UsageError(
@@ -214,6 +244,14 @@ def _choose(kind: str, given: Names, valid: Collection[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def split_names(given: str | Iterable[str]) -> list[str]:
-    lists = [given] if isinstance(given, str) else given
-    return [name.strip() for listed in lists for name in listed.split(",") if name.strip()]
+def split_names(given: Name | Iterable[Name]) -> list[str]:
+    """A comma parts names, unless it is in the path of a file."""
+    lists = [given] if isinstance(given, str | os.PathLike) else given
+    return [
+        name.strip()
+        for listed in map(str, lists)
+        for name in (
+            [listed] if listed.endswith(".toml") and Path(listed).is_file() else listed.split(",")
+        )
+        if name.strip()
+    ]

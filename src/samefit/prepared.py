@@ -14,6 +14,7 @@ from samefit.functions import names_a_function
 from samefit.hypothesis import Array
 from samefit.workers.loaded import Loaded, fit_once
 from samefit.workers.pool import WorkerFacts
+from samefit.workers.wire import encode_problem
 from samefit.workers.worker import Worker
 
 
@@ -98,6 +99,7 @@ class PreparedCell:
                 partial(fit_once, self.worker, self.cell),
                 tf32=tf32,
                 restarts=names_a_function(self.cell.impl),
+                own_loss=self._own_loss,
             )
         verdict = self._verdicts[answer]
         if self.cell.deterministic and not self.bit_identical:
@@ -119,3 +121,7 @@ class PreparedCell:
                 "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE can overrule samefit"
             )
         return found
+
+    def _own_loss(self, weights: Array) -> float | None:
+        problem = encode_problem(self._judge.problem)
+        return self.worker.ask("mean_loss", weights=weights, **problem)["loss"]

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from samefit.hypothesis import Array, Hypothesis, pack
 from samefit.study import Data, Recipe, Study
@@ -13,7 +14,11 @@ FURTHER_ROWS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """`start` is the packed starting weights. `order` has one line of row numbers per epoch."""
+    """`start` is the packed starting weights. `order` has one line of row numbers per epoch.
+
+    For `mle`, a `penalty` P adds `w @ P @ w / 2` to the mean loss, where w is the identified
+    weights.
+    """
 
     hypothesis: Hypothesis
     recipe: Recipe
@@ -21,11 +26,16 @@ class Problem:
     y: Array
     start: Array
     order: Array
+    penalty: Array | None = None
 
     @property
     def weights(self) -> list[Array]:
         """The starting weights, unpacked."""
         return self.hypothesis.unpack(self.start)
+
+    def y_as(self, floats: DTypeLike, integers: DTypeLike) -> Array:
+        """A copy of the response, in the dtype for its kind."""
+        return self.y.astype(floats if self.y.dtype.kind == "f" else integers, order="C")
 
     @property
     def steps_per_epoch(self) -> int:
@@ -57,7 +67,7 @@ class Problem:
     @property
     def data_hash(self) -> str:
         digest = hashlib.sha256(np.ascontiguousarray(self.x, "<f8").data)
-        digest.update(np.ascontiguousarray(self.y, "<i8").data)
+        digest.update(self.y_as("<f8", "<i8").data)
         return digest.hexdigest()
 
 
@@ -66,11 +76,15 @@ def draw_problem(study: Study, method: str, *, seed: int, rows: int) -> tuple[Pr
     fitted, further = study.draw(seed, (rows, FURTHER_ROWS))
     # NumPy promises the same stream in every release for RandomState, but not for Generator.
     random = np.random.RandomState([seed, rows])
-    start = pack([_starting_array(random, shape) for shape in study.hypothesis.shapes])
+    start = np.array(study.start) if study.start else starting_weights(study.hypothesis, random)
     order = np.empty((study.recipe.epochs if method == "sgd" else 0, rows), np.int32)
     for epoch in order:
         epoch[:] = random.permutation(rows)
     return Problem(study.hypothesis, study.recipe, fitted.x, fitted.y, start, order), further
+
+
+def starting_weights(hypothesis: Hypothesis, random: np.random.RandomState) -> Array:
+    return pack([_starting_array(random, shape) for shape in hypothesis.shapes])
 
 
 def _starting_array(random: np.random.RandomState, shape: tuple[int, ...]) -> Array:

@@ -1,18 +1,18 @@
 """Numbers as users type them, checked against their limits."""
 
 import contextlib
-from decimal import Decimal, InvalidOperation
 
 from samefit.errors import UsageError
 
 Number = int | float | str
 
+MAX_SEED = 2**31 - 1  # R's largest.
+
 
 def whole_number(name: str, value: Number, low: int, high: int) -> int:
     """Takes 100000, 100_000 and 1e5 alike."""
-    with contextlib.suppress(InvalidOperation):
-        number = Decimal(str(value))
-        if low <= number <= high and number == int(number):
+    with contextlib.suppress(ValueError):
+        if low <= (number := float(str(value))) <= high and number.is_integer():
             return int(number)
     raise UsageError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
 

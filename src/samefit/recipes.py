@@ -1,4 +1,4 @@
-"""A study's recipe, with the changes that a user asks for."""
+"""A study's recipe, and a chain's depth, with the changes that a user asks for."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ from samefit.errors import UsageError, require_known
 from samefit.quantities import real_number, whole_number
 from samefit.study import Recipe, Study
 
-_WHOLE = {"batch_size": (1, 50_000_000), "epochs": (1, 10_000)}
+_WHOLE = {"batch_size": (1, 50_000_000), "epochs": (1, 10_000), "depth": (1, 30)}
 _REAL = {
     "learning_rate": (1e-12, 1e6),
     "l2": (0, 1e6),
@@ -61,11 +61,12 @@ def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     return replace(changed, learning_rate=float(f"{rate:.6g}"))
 
 
-def describe_changes(own: Recipe, changed: Recipe) -> str:
+def describe_changes(own: Study, changed: Study) -> str:
+    before, after = (
+        vars(it.recipe) | {"depth": len(it.hypothesis.layers)} for it in (own, changed)
+    )
     return " ".join(
-        f"{name.replace('_', '-')}={value}"
-        for name in OPTIONS
-        if (value := getattr(changed, name)) != getattr(own, name)
+        f"{name.replace('_', '-')}={after[name]}" for name in OPTIONS if after[name] != before[name]
     )
 
 

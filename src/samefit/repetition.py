@@ -21,6 +21,8 @@ from samefit.quantities import Number
 from samefit.results import FORMAT, null_where_not_finite
 from samefit.runner import run_cells
 from samefit.session import Session
+from samefit.study import Study
+from samefit.study_file import study_of
 
 Verdict = Literal["bit-identical", "within rounding", "different"]
 
@@ -107,19 +109,23 @@ def _selection_of(run: StoredRun, cells: list[StoredCell]) -> tuple[Selection, d
         except UsageError as error:
             missing[cell.impl] = str(error)
     chosen = plan.select(
-        [cell.study for cell in cells],
+        {name: _study_of(run, name) for name in dict.fromkeys(cell.study for cell in cells)},
         precision=str(run.options.get("precision") or "full"),
         deterministic=bool(run.options.get("deterministic")),
         device=[cell.device for cell in cells],
     )
-    studies = {
-        name: replace(study, recipe=run.studies[name].recipe) if name in run.studies else study
-        for name, study in chosen.studies.items()
-    }
-    selection = replace(
-        chosen, studies=studies, implementations=implementations, implementations_named=True
-    )
+    selection = replace(chosen, implementations=implementations, implementations_named=True)
     return selection, missing
+
+
+def _study_of(run: StoredRun, name: str) -> Study:
+    stored = run.studies.get(name)
+    if stored is None:
+        return plan.load_study(name)
+    study = study_of(stored.definition, name) if stored.definition else plan.load_study(name)
+    if study.at_depth:
+        study = study.at_depth(len(stored.hypothesis.layers))
+    return replace(study, recipe=stored.recipe)
 
 
 def _compare(before: Point, after: Point) -> ReplayedCell:

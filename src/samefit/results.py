@@ -13,6 +13,7 @@ from samefit.cell import Cell, Status
 from samefit.checks.judge import Verdict
 from samefit.errors import ExitStatus
 from samefit.evidence import Cost, Evidence
+from samefit.hypothesis import Array
 
 FORMAT = 1
 
@@ -57,7 +58,7 @@ class Timing:
 
 @dataclass(frozen=True)
 class CellResult:
-    """Only a cell that passed has a `timing` and its `evidence`."""
+    """Only a cell that passed has a `timing` and `evidence`, and a `path`, which is not stored."""
 
     cell: Cell
     status: Status
@@ -67,6 +68,7 @@ class CellResult:
     diagnostics: dict[str, Any] | None = None
     evidence: Evidence | None = None
     cost: Cost | None = None
+    path: Array | None = field(default=None, compare=False, repr=False)
 
     @property
     def warnings(self) -> list[str]:

@@ -15,7 +15,7 @@ from samefit.plan import Names, Selection
 from samefit.quantities import Number
 from samefit.results import Run
 from samefit.session import Session
-from samefit.study_notes import note_formula, note_study
+from samefit.study_notes import note_claim, note_formula, note_study
 
 
 def run(
@@ -90,6 +90,7 @@ def run_cells(
             record.cells.append(result)
             if result.verdict.checks:
                 note_study(record, selection, session.judge(cell), cell)
+                note_claim(record, selection, session.judge(cell), result)
                 note_formula(record, selection, session, cell)
             record.complete = number == len(cells)
             if path:

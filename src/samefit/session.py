@@ -93,7 +93,13 @@ class Session:
                     self._judges.clear()
                 wide = study.hypothesis.size >= _MIN_WEIGHTS_FOR_THREADS
                 with threadpool_limits(self.threads) if wide else contextlib.nullcontext():
-                    self._judges[key] = Judge(study, cell.method, seed=cell.seed, rows=cell.rows)
+                    self._judges[key] = Judge(
+                        study,
+                        cell.method,
+                        seed=cell.seed,
+                        rows=cell.rows,
+                        as_designed=not cell.recipe_changes,
+                    )
             return self._judges[key]
 
     def usual_judge(self, cell: Cell) -> Judge:

@@ -8,15 +8,18 @@ Distances are Newton decrements, sqrt(g' H⁻¹ g) for the summed loss. That bou
 step of every weight, in its own standard errors.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from samefit.errors import CellError
-from samefit.hypothesis import Array
-from samefit.problem import Problem
+
+if TYPE_CHECKING:  # `samefit.fit` loads this module in its first call, which must be quick.
+    from samefit.hypothesis import Array
+    from samefit.problem import Problem
 
 # The solver's matrices are tiny, and NumPy's idle threads would spin against the framework's.
 SOLVER_SWITCHES = {"OPENBLAS_NUM_THREADS": "1"}
@@ -26,6 +29,7 @@ _TOLERANCE = {"float32": 0.0025, "float64": 0.00025}
 _SAMPLE_TOLERANCE = 1.0  # The sample's optimum is itself a standard error or more from ours.
 _SAMPLE_ROWS_PER_WEIGHT = 32
 _MIN_SAMPLE_ROWS = 1280
+_SAMPLES_IN_MANY_ROWS = 4
 # On many rows, a better Hessian saves whole passes.
 _ROWS_PER_SAMPLED_ROW, _MAX_GROWN_SAMPLE_ROWS = 80, 16_384
 _MAX_NEWTON_STEPS = 200
@@ -39,9 +43,17 @@ class Expansion(NamedTuple):
     gradient: Array
     hessian: Array
 
+    def penalised(self, penalty: Array | None, weights: Array) -> Expansion:
+        """With `weights @ penalty @ weights / 2` added to the loss."""
+        if penalty is None:
+            return self
+        pull = penalty @ weights
+        return Expansion(
+            self.loss + pull @ weights / 2, self.gradient + pull, self.hessian + penalty
+        )
 
-@dataclass(frozen=True)
-class Derivatives:
+
+class Derivatives(NamedTuple):
     """A framework's mean loss, as functions of packed weights in the cell's dtype.
 
     `gradient(weights)` covers all rows. `expansion(weights, rows)` gives the loss, gradient and
@@ -57,37 +69,58 @@ def find_optimum(problem: Problem, derivatives: Derivatives, dtype: str) -> Arra
     objective = _Objective(problem, derivatives, np.dtype(dtype))
     rows = len(problem.y)
     weights = problem.start[objective.free]
-    tolerance = _TOLERANCE[dtype]
-    rounding = float(np.finfo(dtype).eps)
-    sample_rows = max(
-        _MIN_SAMPLE_ROWS,
-        _SAMPLE_ROWS_PER_WEIGHT * len(weights),
-        min(rows // _ROWS_PER_SAMPLED_ROW, _MAX_GROWN_SAMPLE_ROWS),
-    )
-
-    if rows > 4 * sample_rows:
-        sample = np.arange(sample_rows) * rows // sample_rows
-        near, inverse = damped_newton(
-            lambda trial: objective.expand(trial, sample),
-            weights,
-            rows=sample_rows,
-            tolerance=_SAMPLE_TOLERANCE,
-            rounding=rounding,
-        )
-        optimum = _bfgs(objective.gradient, near, inverse, rows=rows, tolerance=tolerance)
-        if optimum is not None:
-            return objective.packed(optimum)
+    near = approach(objective.expand, objective.gradient, weights, rows=rows, dtype=dtype)
+    if near is not None:
+        return objective.packed(near)
 
     # Blocks bound the memory that a Hessian takes.
-    blocks = np.array_split(np.arange(rows), -(-rows // (4 * sample_rows)))
+    blocks = np.array_split(
+        np.arange(rows), -(-rows // (_SAMPLES_IN_MANY_ROWS * _sample_size(rows, len(weights))))
+    )
     optimum, _ = damped_newton(
         lambda trial: objective.expand_in_blocks(trial, blocks),
         weights,
         rows=rows,
-        tolerance=tolerance,
-        rounding=rounding,
+        tolerance=_TOLERANCE[dtype],
+        rounding=float(np.finfo(dtype).eps),
     )
     return objective.packed(optimum)
+
+
+def sample_of(rows: int, weight_count: int) -> Array | None:
+    """Spread-out row numbers, or None if the rows are too few for a sample to save time."""
+    size = _sample_size(rows, weight_count)
+    return np.arange(size) * rows // size if rows > _SAMPLES_IN_MANY_ROWS * size else None
+
+
+def approach(
+    expand: Callable[[Array, Array], Expansion],
+    gradient: Callable[[Array], Array],
+    weights: Array,
+    *,
+    rows: int,
+    dtype: str,
+) -> Array | None:
+    """The optimum by way of a sample, or None if there is none or it misleads."""
+    sample = sample_of(rows, len(weights))
+    if sample is None:
+        return None
+    near, inverse = damped_newton(
+        lambda trial: expand(trial, sample),
+        weights,
+        rows=len(sample),
+        tolerance=_SAMPLE_TOLERANCE,
+        rounding=float(np.finfo(dtype).eps),
+    )
+    return _bfgs(gradient, near, inverse, rows=rows, tolerance=_TOLERANCE[dtype])
+
+
+def _sample_size(rows: int, weight_count: int) -> int:
+    return max(
+        _MIN_SAMPLE_ROWS,
+        _SAMPLE_ROWS_PER_WEIGHT * weight_count,
+        min(rows // _ROWS_PER_SAMPLED_ROW, _MAX_GROWN_SAMPLE_ROWS),
+    )
 
 
 def damped_newton(
@@ -159,6 +192,7 @@ class _Objective:
         self.free = problem.hypothesis.identified
         self._free_pairs = np.ix_(self.free, self.free)
         self._start = problem.start
+        self._penalty = problem.penalty
         self._derivatives = derivatives
         self._dtype = dtype
 
@@ -168,12 +202,14 @@ class _Objective:
         return packed
 
     def gradient(self, weights: Array) -> Array:
-        return self._widen(self._derivatives.gradient(self.packed(weights)))[self.free]
+        gradient = self._widen(self._derivatives.gradient(self.packed(weights)))[self.free]
+        return gradient if self._penalty is None else gradient + self._penalty @ weights
 
     def expand(self, weights: Array, rows: Array) -> Expansion:
         terms = self._derivatives.expansion(self.packed(weights), rows)
         loss, gradient, hessian = map(self._widen, terms)
-        return Expansion(float(loss), gradient[self.free], hessian[self._free_pairs])
+        plain = Expansion(float(loss), gradient[self.free], hessian[self._free_pairs])
+        return plain.penalised(self._penalty, weights)
 
     def expand_in_blocks(self, weights: Array, blocks: list[Array]) -> Expansion:
         by_term = zip(*(self.expand(weights, block) for block in blocks), strict=True)

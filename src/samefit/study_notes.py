@@ -1,6 +1,7 @@
 """What a stored run says about each of its studies."""
 
 import contextlib
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from samefit.cell import Cell
 from samefit.checks.judge import Judge
 from samefit.errors import CellError, NotApplicableError
 from samefit.plan import Selection
-from samefit.results import Run
+from samefit.results import CellResult, Run
 from samefit.session import Session
 from samefit.study import EPSILON_PLACES
 
@@ -24,8 +25,10 @@ def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> N
         record.studies[cell.study] = study.describe(seed=cell.seed, rows=cell.rows) | {
             "data_hash": data_hash,
             "data_hashes": below.get("data_hashes", {}) | {str(cell.rows): data_hash},
-            "rate_bins": diagnostics.observed_rates(problem, diagnostics.RATE_BINS),
-            "curve_bins": diagnostics.observed_rates(problem, diagnostics.CURVE_BINS),
+            "rate_bins": diagnostics.observed_rates(problem, diagnostics.RATE_BINS, study.scaling),
+            "curve_bins": diagnostics.observed_rates(
+                problem, diagnostics.CURVE_BINS, study.scaling
+            ),
             "rival": study.rival and _describe_rival(study.rival, cell),
         }
     described = record.studies[cell.study]
@@ -35,6 +38,19 @@ def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> N
         with contextlib.suppress(CellError):
             if judge.optimum is not None:
                 described["optimum_loss"] = diagnostics.mean_loss(problem, judge.optimum)
+
+
+def note_claim(record: Run, selection: Selection, judge: Judge, result: CellResult) -> None:
+    """Its figures are drawn from a verified fit, and by preference from one at the optimum."""
+    claim, described = selection.studies[result.cell.study].claim, record.studies[result.cell.study]
+    drawn = described.get("claim", {}).get("method")
+    if claim and result.path is not None and drawn not in ("mle", result.cell.method):
+        described["claim"] = {
+            "statement": claim.statement,
+            "impl": result.cell.impl,
+            "method": result.cell.method,
+            "figures": [asdict(figure) for figure in judge.figures(result.path)],
+        }
 
 
 def note_formula(record: Run, selection: Selection, session: Session, cell: Cell) -> None:

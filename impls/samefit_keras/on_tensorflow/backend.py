@@ -15,7 +15,7 @@ from samefit.hypothesis import Array
 from samefit.problem import Problem
 from samefit.solver import Derivatives, find_optimum
 from samefit_keras import stock
-from samefit_keras.model import Network, in_dtype, use_dtype
+from samefit_keras.model import Network, build_loss, build_model, in_dtype, use_dtype
 from samefit_keras.on_tensorflow.mle import Differentiator
 from samefit_keras.on_tensorflow.sgd import TunedTrainer
 
@@ -49,7 +49,10 @@ class KerasBackend(Backend):
         options = options or {"jit_compile": self.device == "gpu"}  # As Keras would choose.
         model = stock.compiled_model(problem.hypothesis, problem.recipe, cell.dtype, **options)
         with tf.device("/cpu:0"):
-            x, y = tf.constant(problem.x, cell.dtype), tf.constant(problem.y)
+            x, y = (
+                tf.constant(problem.x, cell.dtype),
+                tf.constant(problem.y_as(cell.dtype, "int32")),
+            )
 
             def batches(rows: tf.Tensor) -> tf.data.Dataset:
                 shuffled = tf.gather(x, rows), tf.gather(y, rows)
@@ -60,6 +63,13 @@ class KerasBackend(Backend):
         return lambda: Outcome(
             stock.fit_model(model, problem, pipeline), _device_of(model.weights[0].value)
         )
+
+    def mean_loss(self, problem: Problem, weights: Array) -> float:
+        use_dtype(weights.dtype.name)
+        model = build_model(problem.hypothesis, tuned=False)
+        model.set_weights(problem.hypothesis.unpack(weights))
+        logits = model(problem.x.astype(weights.dtype))
+        return float(build_loss(problem.hypothesis)(problem.y_as(weights.dtype, "int32"), logits))
 
     def devices(self) -> list[str]:
         return sorted({device.device_type.lower() for device in tf.config.get_visible_devices()})
@@ -86,10 +96,8 @@ class KerasBackend(Backend):
     def _prepare_tuned_sgd(self, problem: Problem, cell: Cell) -> Fit:
         trainer = _kept(cell.dtype, TunedTrainer, problem.hypothesis, problem.recipe)
         *weights, x = (self._load(array, cell.dtype) for array in (*problem.weights, problem.x))
-        y, *blocks = (
-            self._load(array, _INTEGERS[self.device])
-            for array in (problem.y, *problem.batch_blocks)
-        )
+        y = self.transfer(problem.y_as(cell.dtype, _INTEGERS[self.device]))
+        blocks = [self._load(block, _INTEGERS[self.device]) for block in problem.batch_blocks]
 
         def fit() -> Outcome:
             path = trainer.fit(weights, x, y, blocks)
@@ -99,7 +107,10 @@ class KerasBackend(Backend):
 
     def _prepare_mle(self, problem: Problem, cell: Cell) -> Fit:
         graphs = _kept(cell.dtype, Differentiator, problem.hypothesis, tuned=cell.mode == "tuned")
-        data = self._load(problem.x.T, cell.dtype), self._load(problem.y, _INTEGERS[self.device])
+        data = (
+            self._load(problem.x.T, cell.dtype),
+            self.transfer(problem.y_as(cell.dtype, _INTEGERS[self.device])),
+        )
         derivatives = Derivatives(partial(graphs.gradient, *data), partial(graphs.expansion, *data))
         return lambda: Outcome(
             find_optimum(problem, derivatives, cell.dtype)[None], _device_of(data[0])

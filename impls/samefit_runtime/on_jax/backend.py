@@ -47,6 +47,11 @@ class JaxRuntime(Backend):
             problem, cell, loop, list(map(self.transfer, problem.batch_blocks))
         )
 
+    def mean_loss(self, problem: Problem, weights: Array) -> float | None:
+        data = problem.x.astype(weights.dtype), problem.y_as(weights.dtype, "int32")
+        *arrays, x, y = map(self.to_device, [*problem.hypothesis.unpack(weights), *data])
+        return float(self.loss(problem.hypothesis, tuned=False)(arrays, x, y))
+
     def devices(self) -> list[str]:
         return sorted({"cpu", jax.default_backend()})
 
@@ -70,7 +75,7 @@ class JaxRuntime(Backend):
     def _prepare_sgd(self, problem: Problem, cell: Cell, loop: Any, blocks: list[Any]) -> Fit:
         parts = self.loss(problem.hypothesis, tuned=cell.mode == "tuned"), self.optimiser(problem)
         *weights, x = (self.transfer(a.astype(cell.dtype)) for a in (*problem.weights, problem.x))
-        y = self.transfer(problem.y)
+        y = self.transfer(problem.y_as(cell.dtype, "int32"))
 
         def fit() -> Outcome:
             # Copying the weights to the host waits for the device.
@@ -82,7 +87,7 @@ class JaxRuntime(Backend):
     def _prepare_mle(self, problem: Problem, cell: Cell) -> Fit:
         model = problem.hypothesis, self.loss(problem.hypothesis, tuned=cell.mode == "tuned")
         by_feature = self.transfer(np.ascontiguousarray(problem.x.T, cell.dtype))
-        data = by_feature, self.transfer(problem.y)
+        data = by_feature, self.transfer(problem.y_as(cell.dtype, "int32"))
         derivatives = Derivatives(
             partial(mle.gradient, *model, *data), partial(mle.expansion, *model, *data)
         )

@@ -44,10 +44,15 @@ class TorchRuntime(Backend):
     def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Train:
         raise NotImplementedError
 
-    def label_dtype(self, hypothesis: Hypothesis, cell: Cell) -> str:
+    def label_dtype(self, hypothesis: Hypothesis, mode: str, dtype: str) -> str:
         """A tuned loss compares classes as floats; the usual cross-entropy takes integers."""
-        as_floats = cell.mode == "tuned" or hypothesis.likelihood == "bernoulli"
-        return cell.dtype if as_floats else "int64"
+        return "int64" if (hypothesis.likelihood, mode) == ("categorical", "stock") else dtype
+
+    def mean_loss(self, problem: Problem, weights: Array) -> float | None:
+        hypothesis, dtype = problem.hypothesis, weights.dtype.name
+        *arrays, x = (self.load(it, dtype) for it in (*hypothesis.unpack(weights), problem.x))
+        y = self.load(problem.y, self.label_dtype(hypothesis, "stock", dtype))
+        return float(self.loss(hypothesis, tuned=False)(arrays, x, y))
 
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
         if self.device == "gpu":
@@ -97,7 +102,7 @@ class TorchRuntime(Backend):
     def _prepare_tuned_sgd(self, problem: Problem, cell: Cell, inductor: Compiler) -> Train:
         parts = self.loss(problem.hypothesis, tuned=True), self.optimiser(problem)
         *weights, x = (self.load(array, cell.dtype) for array in (*problem.weights, problem.x))
-        y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell))
+        y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell.mode, cell.dtype))
         blocks = [self.load(block) for block in problem.batch_blocks]
         start = [*weights, *parts[1].start(weights)]
         loop: Callable[[], Tensor]
@@ -113,7 +118,7 @@ class TorchRuntime(Backend):
         tuned = cell.mode == "tuned"
         model = problem.hypothesis, self.loss(problem.hypothesis, tuned=tuned)
         by_feature = self.load(problem.x.T, cell.dtype)
-        y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell))
+        y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell.mode, cell.dtype))
         gradient, expansion = (
             inductor.compile(_bound(function, *model)) if tuned else partial(function, *model)
             for function in (mle.gradient, mle.expansion)

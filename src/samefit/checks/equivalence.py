@@ -4,7 +4,7 @@ import numpy as np
 
 from samefit.checks.check import Check, within_limits
 from samefit.hypothesis import Array, Hypothesis
-from samefit.reference.network import log_probabilities
+from samefit.reference import network
 from samefit.study import Data
 
 NAME = "equivalence"
@@ -18,19 +18,19 @@ class Predictions:
     """Of some weights, on some rows."""
 
     def __init__(self, hypothesis: Hypothesis, weights: Array, data: Data) -> None:
-        logs = log_probabilities(hypothesis, weights, data.x)
         self.rows = len(data.y)
-        self.probabilities = np.exp(logs)
-        self.accuracy = np.mean(logs.argmax(axis=0) == data.y)
-        self.deviance = -2 * logs[data.y, np.arange(self.rows)].sum()
+        self.values = network.predictions(hypothesis, weights, data.x)
+        self.accuracy = network.accuracy(hypothesis, weights, data)
+        self.deviance = network.deviance(hypothesis, weights, data)
 
 
 def check_equivalence(ours: Predictions, expected: Predictions, margin: float) -> Check:
-    gaps = {
-        "probability": float(np.abs(ours.probabilities - expected.probabilities).max()),
-        "accuracy": float(abs(ours.accuracy - expected.accuracy)),
-        "relative_deviance": float(abs(ours.deviance / expected.deviance - 1)),
-    }
+    largest = float(np.abs(ours.values - expected.values).max())
+    if ours.accuracy is None or expected.accuracy is None:
+        gaps = {"prediction": largest}
+    else:
+        gaps = {"probability": largest, "accuracy": abs(ours.accuracy - expected.accuracy)}
+    gaps["relative_deviance"] = float(abs(np.divide(ours.deviance, expected.deviance) - 1))
     listed = ", ".join(f"{name.replace('_', ' ')} {gap:.2g}" for name, gap in gaps.items())
     detail = f"gaps to the reference on {ours.rows:,} further rows: {listed} (limit {margin:.2g})"
     return within_limits(NAME, detail, gaps, dict.fromkeys(gaps, margin))

@@ -6,9 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from samefit.checks import equivalence, optimum, path, recovery
+from samefit.checks import claim, equivalence, optimum, path, recovery
 from samefit.checks.check import Check
 from samefit.checks.equivalence import Predictions
+from samefit.claim import Answer, Figure
 from samefit.errors import NotApplicableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
@@ -19,6 +20,7 @@ from samefit.reference.symmetry import estimate_of, weights_of
 from samefit.study import Data, Study
 
 DIVERGED = 1e12
+_JITTERS = 5.5  # Standard deviations of SGD's own noise, so that chance never fails a claim.
 _CHAOS = "rounding alone moves where this recipe ends, so the fit is judged on its path"
 _EXCUSES = {
     "sgd": "the recipe has not converged on these rows, so the fit is judged on its path",
@@ -42,6 +44,7 @@ class Verdict:
     std_error: tuple[float, ...] = ()
     accuracy: float | None = None
     deviance: float | None = None
+    further_accuracy: float | None = None
 
     def measured(self, check_name: str) -> dict[str, float]:
         return next(check.measured for check in self.checks if check.name == check_name)
@@ -56,13 +59,20 @@ class Verdict:
 class Judge:
     """Judges every cell of one study and method, on one set of rows."""
 
-    def __init__(self, study: Study, method: str, *, seed: int, rows: int) -> None:
+    def __init__(
+        self, study: Study, method: str, *, seed: int, rows: int, as_designed: bool = True
+    ) -> None:
+        """Only with its recipe `as_designed`, and enough rows, must `sgd` bear out a claim."""
         self.problem, self._further = draw_problem(study, method, seed=seed, rows=rows)
-        self._method = method
+        self._study, self._method = study, method
         self._identified = study.is_identified
+        self._has_optimum = study.is_identified and "mle" in study.methods
         self._hypothesis = study.hypothesis
         self._data = Data(self.problem.x, self.problem.y)
-        self._truth = None if study.truth is None else np.array(study.truth)
+        matrix, offset = study.units
+        self._truth = None if study.truth is None else np.linalg.solve(matrix, study.truth - offset)
+        self._claim = study.claim(self.problem, self._further) if study.claim else None
+        self._as_designed = as_designed and rows >= study.rows
         if method == "sgd":
             with np.errstate(all="ignore"):
                 self.expected = replay(self.problem)
@@ -73,18 +83,20 @@ class Judge:
         else:
             self.expected = self.optimum[None]
         self._covariance = None
-        if self._identified:
+        if self._has_optimum:
             self._covariance = covariance(self._hypothesis, self.expected[-1], self._data)
-        self._std_error = np.empty(0)
+        self._std_error = self._jitter = np.empty(0)
         if self._covariance is not None:
             if method == "sgd":
-                self._covariance += recovery.sgd_noise(self.problem, self.expected[-1])
+                noise = recovery.sgd_noise(self.problem, self.expected[-1]) * self._dispersion
+                self._covariance += noise
+                self._jitter = np.sqrt(noise.diagonal())
             self._std_error = np.sqrt(self._covariance.diagonal())
 
     @cached_property
     def optimum(self) -> Array | None:
         """The reference's maximum-likelihood weights, if there are any."""
-        if not self._identified:
+        if not self._has_optimum:
             return None
         start = self.problem.start
         if self._truth is not None:
@@ -98,6 +110,7 @@ class Judge:
         *,
         tf32: bool = False,
         restarts: bool = False,
+        own_loss: Callable[[Array], float | None] = lambda weights: None,
     ) -> Verdict:
         """Judge an outcome's path. `refit` runs the same cell on another problem."""
         if not np.isfinite(found).all():
@@ -120,7 +133,7 @@ class Judge:
                 margin = max(margin, slack)
             predictions = Predictions(self._hypothesis, weights, self._further)
             last = equivalence.check_equivalence(predictions, self._expected_predictions, margin)
-            ends = [self._check_recovery(weights), last]
+            ends = [self._check_recovery(weights), last, *self._check_claim(found, own_loss)]
             if path.DRIFT_FACTOR * first.measured.get("drift", 0) > margin:
                 ends = [
                     replace(it, status="skipped", detail=_CHAOS) if it.status == "failed" else it
@@ -134,13 +147,55 @@ class Judge:
             return verdict
         weights = found[-1].astype(np.float64)
         with np.errstate(all="ignore"):
+            matrix, offset = self._study.units
+            estimate = (
+                matrix @ estimate_of(self._hypothesis, weights) + offset
+                if self._identified
+                else offset
+            )
+            spread = (
+                np.empty((0, 0))
+                if self._covariance is None
+                else matrix @ self._covariance @ matrix.T
+            )
             return Verdict(
                 verdict.checks,
-                tuple(estimate_of(self._hypothesis, weights).tolist()) if self._identified else (),
-                tuple(self._std_error.tolist()),
+                tuple(estimate.tolist()),
+                tuple(np.sqrt(spread.diagonal()).tolist()),
                 network.accuracy(self._hypothesis, weights, self._data),
-                network.deviance(self._hypothesis, weights, self._data),
+                network.deviance(self._hypothesis, weights, self._data) * self._unit**2,
+                network.accuracy(self._hypothesis, weights, self._further),
             )
+
+    def figures(self, found: Array) -> list[Figure]:
+        return self._claim.figures(self._answer(found, lambda weights: None)) if self._claim else []
+
+    @property
+    def _unit(self) -> float:
+        return self._study.scaling.unit if self._study.scaling else 1.0
+
+    @cached_property
+    def _dispersion(self) -> float:
+        return network.dispersion(self._hypothesis, self.expected[-1], self._data)
+
+    def _answer(self, found: Array, own_loss: Callable[[Array], float | None]) -> Answer:
+        slack = _JITTERS * self._jitter
+        if self._method == "mle":
+            slack = optimum.TOLERANCE[found.dtype.name] * self._std_error
+        estimate = estimate_of(self._hypothesis, found[-1])
+        return Answer(found, estimate, slack, lambda: own_loss(found[-1]))
+
+    def _check_claim(self, found: Array, own_loss: Callable[[Array], float | None]) -> list[Check]:
+        if not self._claim:
+            return []
+        if self._has_optimum and (self._covariance is None or self.optimum is None):
+            return [Check(claim.NAME, "skipped", "too few rows to determine the weights")]
+        check = claim.check_claim(self._claim, self._answer(found, own_loss))
+        if check.status == "failed" and self._method == "sgd" and not self._as_designed:
+            expected = self._answer(self.expected, lambda weights: None)
+            if claim.check_claim(self._claim, expected).status == "failed":
+                return [replace(check, status="skipped", detail=_EXCUSES["sgd"])]
+        return [check]
 
     @cached_property
     def _expected_predictions(self) -> Predictions:
@@ -166,11 +221,17 @@ class Judge:
         deviance, best = (
             network.deviance(self._hypothesis, each, self._data) for each in (weights, self.optimum)
         )
-        return deviance - best <= recovery.region_limit(len(self._hypothesis.identified))
+        return (deviance - best) / self._dispersion <= recovery.region_limit(
+            len(self._hypothesis.identified)
+        )
 
     def _check_recovery(self, weights: Array) -> Check:
-        if not self._identified:
-            return Check(recovery.NAME, "skipped", "the study's weights are not identified")
+        if not self._has_optimum:
+            return Check(
+                recovery.NAME,
+                "skipped",
+                "it does not apply: no single optimum identifies the weights",
+            )
         if self._truth is None:
             return Check(recovery.NAME, "skipped", "the study has no true weights")
         if self._covariance is None:

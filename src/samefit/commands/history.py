@@ -24,7 +24,8 @@ def main(*, runs: list[str], as_json: bool, every_run: bool, csv: str | None) ->
     summary = Summary(read_archive(runs))
     warn_of(summary.archive.left_out)
     if csv:
-        from samefit.history.frame import to_csv, to_frame  # pandas is slow to import.
+        from samefit.history.frame import to_frame  # pandas is slow to import.
+        from samefit.spreadsheet import to_csv
 
         file = store.output_file(csv)
         store.write_atomically(file, to_csv(to_frame(summary.archive.runs)))

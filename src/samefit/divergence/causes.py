@@ -254,8 +254,13 @@ def _broadcast(window: Window) -> Iterator[Theory]:
         return np.average(each, axis=0, weights=np.bincount(y)[labels])
 
     words = "shapes (n, 1) and (n,) broadcast to (n, n), so each row meets every row's label"
-    yield exactly(words, loss=against_every_label)
-    yield exactly(words, loss=against_every_label, gradient=lambda g, at: g * at.batch_rows)
+
+    def against_the_mean(hypothesis: Hypothesis, outputs: Array, y: Array) -> Array:
+        return residuals(hypothesis, outputs, np.broadcast_to(y.mean(axis=0), y.shape))
+
+    loss = against_every_label if window.problem.hypothesis.classes else against_the_mean
+    yield exactly(words, loss=loss)
+    yield exactly(words, loss=loss, gradient=lambda g, at: g * at.batch_rows)
 
 
 @cause(

@@ -72,7 +72,7 @@ def find_rounding(window: Window, parted: int) -> str | None:
     probe = replace(
         problem,
         x=np.vstack([problem.x, np.outer(1 + _STRETCHES, problem.x[row]).astype(trace.dtype)]),
-        y=np.append(problem.y, np.full(len(_STRETCHES), problem.y[row])),
+        y=np.concatenate([problem.y, problem.y[[row] * len(_STRETCHES)]]),
         order=problem.order[: (step - 1) // problem.steps_per_epoch + 1].copy(),
     )
     before.problem = probe

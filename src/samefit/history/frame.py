@@ -1,7 +1,5 @@
 """Stored runs as a tidy table."""
 
-import csv
-import re
 import warnings
 
 import pandas as pd
@@ -15,8 +13,6 @@ _NUMERIC_COLUMNS = [
     "fit_min_seconds", "fit_max_seconds", "threads", "peak_memory_bytes",
     "peak_device_memory_bytes", "transfer_seconds",
 ]  # fmt: skip
-# Spreadsheets run a cell that begins with one of these, even after white space.
-_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r\n])"
 
 
 def load_runs(*sources: Source) -> pd.DataFrame:
@@ -74,13 +70,3 @@ def to_frame(runs: list[StoredRun]) -> pd.DataFrame:
                 }
             )
     return pd.DataFrame(rows).astype(dict.fromkeys(_NUMERIC_COLUMNS, float))
-
-
-def to_csv(frame: pd.DataFrame) -> str:
-    """Text that looks like a formula gets a leading apostrophe, which keeps it text."""
-    text = frame.select_dtypes(exclude=["number", "datetimetz"]).astype("string")
-    guarded = {
-        name: text[name].str.replace(re.compile(_FORMULA_START), "'", regex=True) for name in text
-    }
-    # Without the byte-order mark, Excel takes UTF-8 for a legacy encoding.
-    return "\ufeff" + frame.assign(**guarded).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)

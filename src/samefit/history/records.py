@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 
 from samefit import recipes
 from samefit.cell import Cell, Setup, Status
+from samefit.claim import Figure
 from samefit.errors import ExitStatus
 from samefit.evidence import Cost, Evidence
 from samefit.hypothesis import Hypothesis
@@ -68,6 +69,13 @@ class Rival(Struct):
     curve: list[list[float]]
 
 
+class StoredClaim(Struct):
+    statement: str
+    impl: str
+    method: str
+    figures: list[Figure]
+
+
 class StoredStudy(Struct):
     summary: str
     hypothesis: Hypothesis
@@ -83,6 +91,9 @@ class StoredStudy(Struct):
     curve_bins: Bins | None = None
     optimum_loss: float | None = None
     rival: Rival | None = None
+    remark: str = ""
+    claim: StoredClaim | None = None
+    definition: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         known = [result.estimate for result in self.published]
@@ -106,10 +117,18 @@ class StoredCheck(Struct):
     detail: str
 
 
+class Threshold(Struct):
+    threshold: float
+    accuracy: float
+    recall: float
+    precision: float
+
+
 class Diagnostics(Struct):
     loss_by_epoch: list[float | None]
     curve: list[list[float | None]]
     confusion: list[list[Count]]
+    thresholds: list[Threshold] = field(default_factory=list)
 
 
 class StoredCell(Struct):
@@ -128,6 +147,7 @@ class StoredCell(Struct):
     seconds: Times
     std_error: list[Annotated[float, Meta(gt=0)]] = field(default_factory=list)
     deviance: float | None = None
+    further_accuracy: float | None = None
     checks: list[StoredCheck] = field(default_factory=list)
     threads: int | None = None
     compile_cache: str | None = None

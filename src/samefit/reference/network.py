@@ -9,38 +9,56 @@ import numpy as np
 from scipy.special import expit
 
 from samefit.hypothesis import Array, Hypothesis, pack
+from samefit.reference.likelihoods import LIKELIHOODS
 from samefit.study import Data
 
 Residuals = Callable[[Hypothesis, Array, Array], Array]
 
+_Elementwise = dict[str, Callable[[Array], Array]]
+_ACTIVATIONS: _Elementwise = {"linear": lambda sums: sums, "tanh": np.tanh, "sigmoid": expit}
+_SLOPES: _Elementwise = {
+    "tanh": lambda value: 1 - value**2,
+    "sigmoid": lambda value: value * (1 - value),
+}
 _BLOCK_ROWS = 4096  # Keeps the work in cache, and memory flat in the number of rows.
 
 
-def log_probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    """Of each class, shaped (classes, rows)."""
-    return _log_softmax(_logits(hypothesis, weights, x))
+def outputs(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
+    """The last layer's, shaped (units, rows)."""
+    return _forward(hypothesis, hypothesis.unpack(weights), x)[-1]
 
 
-def probabilities(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    return np.exp(log_probabilities(hypothesis, weights, x))
+def predictions(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
+    """The probability of each class, or the mean of each number, shaped (those, rows)."""
+    return LIKELIHOODS[hypothesis.likelihood].predictions(outputs(hypothesis, weights, x))
 
 
 def deviance(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
-    return -2 * sum(
-        float(log_probabilities(hypothesis, weights, x)[y, np.arange(len(y))].sum())
-        for x, y in _blocks(data)
+    """Twice the summed loss."""
+    losses = LIKELIHOODS[hypothesis.likelihood].losses
+    return 2 * sum(
+        float(losses(outputs(hypothesis, weights, x), y).sum()) for x, y in _blocks(data)
     )
+
+
+def dispersion(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
+    """The variance of a numeric response around its mean, and otherwise 1."""
+    if hypothesis.classes:
+        return 1.0
+    return deviance(hypothesis, weights, data) / max(1, data.y.size - hypothesis.size)
 
 
 def confusion(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
     """Counts of rows by their actual class, and then their likeliest one."""
     classes = hypothesis.classes
-    pairs = (y * classes + _logits(hypothesis, weights, x).argmax(axis=0) for x, y in _blocks(data))
+    pairs = (y * classes + _likeliest(outputs(hypothesis, weights, x)) for x, y in _blocks(data))
     counts = np.sum([np.bincount(block, minlength=classes**2) for block in pairs], axis=0)
     return counts.reshape(classes, classes)
 
 
-def accuracy(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
+def accuracy(hypothesis: Hypothesis, weights: Array, data: Data) -> float | None:
+    if not hypothesis.classes:
+        return None
     return int(confusion(hypothesis, weights, data).trace()) / len(data.y)
 
 
@@ -52,11 +70,7 @@ def gradient(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
 
 def residuals(hypothesis: Hypothesis, logits: Array, y: Array) -> Array:
     """The derivative of each row's loss in its logits."""
-    if hypothesis.likelihood == "bernoulli":
-        return expit(logits) - y
-    residual = np.exp(_log_softmax(logits))
-    residual[y, np.arange(len(y))] -= 1
-    return residual
+    return LIKELIHOODS[hypothesis.likelihood].residuals(logits, y)
 
 
 def block_gradient(
@@ -71,13 +85,17 @@ def block_gradient(
     return pack(parts[::-1])
 
 
-def information(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
+def information(
+    hypothesis: Hypothesis, weights: Array, data: Data, repeats: Array | None = None
+) -> Array:
     """Fisher's information in the identified weights: the expected outer product of the score."""
     arrays = hypothesis.unpack(weights)
     total = np.zeros((hypothesis.size, hypothesis.size))
-    for x, y in _blocks(data):
+    for block, (x, y) in enumerate(_blocks(data)):
         values = _forward(hypothesis, arrays, x)
-        for residual in _root_covariance(hypothesis, values[-1]):
+        for residual in LIKELIHOODS[hypothesis.likelihood].root_covariance(values[-1]):
+            if repeats is not None:
+                residual *= np.sqrt(repeats[block * _BLOCK_ROWS :][: len(y)])
             parts = []
             for inputs, delta in _backward(hypothesis, arrays, values, residual):
                 parts += [delta, (inputs[:, None] * delta).reshape(-1, len(y))]
@@ -96,7 +114,7 @@ def _forward(hypothesis: Hypothesis, arrays: list[Array], x: Array) -> list[Arra
     values = [np.ascontiguousarray(x.T)]
     for index, layer in enumerate(hypothesis.layers):
         sums = arrays[2 * index].T.dot(values[-1]) + arrays[2 * index + 1][:, None]
-        values.append(np.tanh(sums) if layer.activation == "tanh" else sums)
+        values.append(_ACTIVATIONS[layer.activation](sums))
     return values
 
 
@@ -105,32 +123,12 @@ def _backward(
 ) -> Iterator[tuple[Array, Array]]:
     """From the last layer back: its input, and the loss's derivative in its weighted sums."""
     for index in reversed(range(len(hypothesis.layers))):
-        if hypothesis.layers[index].activation == "tanh":
-            delta = delta * (1 - values[index + 1] ** 2)
+        if slope := _SLOPES.get(hypothesis.layers[index].activation):
+            delta = delta * slope(values[index + 1])
         yield values[index], delta
         if index:
             delta = arrays[2 * index].dot(delta)
 
 
-def _root_covariance(hypothesis: Hypothesis, logits: Array) -> Iterator[Array]:
-    """Residuals whose outer products add up to the covariance of the response."""
-    if hypothesis.likelihood == "bernoulli":
-        yield np.sqrt(expit(logits) * expit(-logits))
-        return
-    chances = np.exp(_log_softmax(logits))
-    for one_hot, chance in zip(np.eye(len(chances)), chances, strict=True):
-        yield np.sqrt(chance) * (chances - one_hot[:, None])
-
-
-def _logits(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    """One for each class."""
-    logits = _forward(hypothesis, hypothesis.unpack(weights), x)[-1]
-    if hypothesis.likelihood == "bernoulli":
-        return np.vstack([np.zeros_like(logits), logits])
-    return logits
-
-
-def _log_softmax(logits: Array) -> Array:
-    shifted: Array = logits - logits.max(axis=0)
-    shifted -= np.log(np.exp(shifted).sum(axis=0))
-    return shifted
+def _likeliest(outputs: Array) -> Array:
+    return outputs.argmax(axis=0) if len(outputs) > 1 else outputs[0] > 0

@@ -24,7 +24,9 @@ def covariance(hypothesis: Hypothesis, weights: Array, data: Data) -> Array | No
     scales = np.outer(scale, scale)
     if np.linalg.cond(information / scales) > _MAX_CONDITION:
         return None
-    return np.linalg.inv(information / scales) / scales
+    return (
+        np.linalg.inv(information / scales) / scales * network.dispersion(hypothesis, weights, data)
+    )
 
 
 def newton_step(hypothesis: Hypothesis, weights: Array, data: Data) -> tuple[Array, Array] | None:
@@ -33,7 +35,9 @@ def newton_step(hypothesis: Hypothesis, weights: Array, data: Data) -> tuple[Arr
     if spread is None:
         return None
     gradient = network.gradient(hypothesis, canonical(hypothesis, weights), data)
-    return -spread @ gradient[hypothesis.identified], spread
+    return -spread @ gradient[hypothesis.identified] / network.dispersion(
+        hypothesis, weights, data
+    ), spread
 
 
 def fisher_scoring(hypothesis: Hypothesis, start: Array, data: Data) -> Array | None:

@@ -2,15 +2,13 @@
 
 from functools import partial
 
-import jinja2
-
 from samefit.report import history_charts, ladder_charts, speed_charts, vega
 from samefit.report.comparison import ratio_chart, side_by_side
 from samefit.report.gap_chart import gap_chart
 from samefit.report.recovery_charts import recovery_charts
 from samefit.report.sources import Sources
 from samefit.report.study_charts import representatives, study_charts
-from samefit.units import format_bytes, format_seconds
+from samefit.report.templating import templates
 
 _SECTIONS = {"summary": ["verdict", "speed", "recovery", "studies", "history", "environment"]}
 
@@ -18,17 +16,7 @@ _SECTIONS = {"summary": ["verdict", "speed", "recovery", "studies", "history", "
 def render_page(sources: Sources) -> str:
     summary, parts = sources.summary, sources.latest_first
     leader = parts[0]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("samefit.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters["seconds"] = format_seconds
-    environment.filters["bytes"] = format_bytes
-    environment.filters["thousands"] = "{:,}".format
+    environment = templates()
     helpers = (
         speed_charts.steady_chart,
         speed_charts.first_fit_chart,

@@ -50,7 +50,7 @@ def _axes(study: StoredStudy) -> tuple[Spec, Spec]:
     x = {
         "x": number(
             "x",
-            "x" if study.hypothesis.classes == 2 else "the first feature",
+            "x" if study.hypothesis.features == 1 else "the first feature",
             nice=False,
             padding=8,
         )

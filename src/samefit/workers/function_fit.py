@@ -79,7 +79,7 @@ class FunctionFit:
         problem = self._problem
         inputs = {
             "x": problem.x.astype(self._dtype, order="C"),
-            "y": problem.y.astype(int),
+            "y": problem.y_as(self._dtype, int),
             "batches": problem.order.astype(int, order="C"),
         }
         for array in inputs.values():

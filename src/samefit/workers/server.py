@@ -18,6 +18,7 @@ import numpy as np
 from samefit.cell import Cell
 from samefit.contract import Backend, Fit, Outcome
 from samefit.errors import CellError, NotApplicableError
+from samefit.hypothesis import Array
 from samefit.workers import probes, wire
 from samefit.workers.function_backend import LoadedFunction
 from samefit.workers.places import STACK_FILE, describe_places
@@ -86,6 +87,9 @@ class Server:
         loaded = self._fits[handle]
         assert isinstance(loaded, LoadedFunction)
         return {"weights": loaded.function.prefix(steps), "imported": probes.frameworks_imported()}
+
+    def mean_loss(self, weights: Array, **encoded: Any) -> Message:
+        return {"loss": self._backend.mean_loss(wire.decode_problem(encoded), weights)}
 
     def inspect(self) -> Message:
         """The peaks come first, as the trial product takes memory too."""

@@ -1,0 +1,106 @@
+"""The page of one table's fit: the fit, its calibration and odds ratios, and its summary."""
+
+from collections.abc import Iterator
+from itertools import groupby, product
+from typing import Any
+
+import numpy as np
+
+from samefit.claim import Figure, Line
+from samefit.report import vega
+from samefit.report.figures import figure_chart
+from samefit.report.templating import templates
+from samefit.report.vega import Chart, category, chart, layer
+from samefit.tables import scores
+from samefit.tables.arrays import INTERCEPT
+from samefit.tables.result import Fit
+from samefit.tables.summary import as_html
+
+_MAX_TERMS_DRAWN, _MAX_RATIOS, _BINS = 6, 60, 20
+_WIDEST_RATIO = 1e12
+
+
+def render_fit_page(fit: Fit, table: str) -> str:
+    drawn = [_odds_ratios(fit), *map(figure_chart, _figures(fit))]
+    return (
+        templates()
+        .get_template("fit.html")
+        .render(
+            conclusion=f"{fit.sample.response.name} in {table}",
+            status=fit.exit_status,
+            summary=as_html(fit),
+            drawn=drawn,
+            vega=vega.script(),
+        )
+    )
+
+
+def _figures(fit: Fit) -> Iterator[Figure]:
+    sample, logits = fit.sample, fit.optimum.logits
+    quantity = "probability" if fit.classes else sample.response.name
+    models = {"": logits} | ({"network: ": fit.network.logits(sample.x)} if fit.network else {})
+    lines = [
+        line
+        for model, theirs in models.items()
+        for line in _lines(
+            scores.binned(sample.response, theirs, None), "observed", "points", model
+        )
+    ]
+    ends = [min(min(line.x) for line in lines), max(max(line.x) for line in lines)]
+    lines.append(Line.of("perfect", ends, ends, "dashes"))
+    yield Figure("Calibration, by tenths of the fit", f"fitted {quantity}", "observed", lines)
+
+    strengths = np.nan_to_num(np.abs(np.atleast_2d(fit.statistic))).max(axis=0)[sample.intercept :]
+    for term in np.argsort(-strengths)[:_MAX_TERMS_DRAWN]:
+        lines = []
+        for model, theirs in models.items():
+            bins = scores.binned(sample.response, theirs, sample.x[:, term], _BINS)
+            lines += _lines(bins, "fitted", "dashes" if model else "line", model)
+        lines += _lines(bins, "observed", "points")
+        yield Figure(
+            f"The fit along {sample.terms[term]}; dots are observed",
+            sample.terms[term],
+            quantity,
+            lines,
+        )
+
+
+def _lines(bins: list[dict[str, Any]], key: str, kind: Any, model: str = "") -> Iterator[Line]:
+    for name, group in groupby(bins, lambda it: it["class"]):
+        x, y = zip(*((it["x"], it[key]) for it in group), strict=True)
+        yield Line(model + name, list(x), list(y), kind)
+
+
+def _odds_ratios(fit: Fit) -> Chart | None:
+    if fit.odds_ratio is None:
+        return None
+    ratios = fit.odds_ratio.reshape(-1, 3).clip(1 / _WIDEST_RATIO, _WIDEST_RATIO).tolist()
+    several = len(fit.classes) > 2
+    rows: list[dict[str, Any]] = [
+        {"term": f"{name}: {term}" if several else term, "ratio": ratio, "low": low, "high": high}
+        for (name, term), (ratio, low, high) in zip(
+            product(fit.classes[1:], fit.terms), ratios, strict=True
+        )
+        if term not in (INTERCEPT, *fit.aliased)
+    ][:_MAX_RATIOS]
+    if not rows:
+        return None
+    ends = [1.0, *(row[key] for row in rows for key in ("low", "high"))]
+
+    def at(field: str) -> vega.Spec:
+        return {"x": vega.log_number(field, "odds ratio (log scale)", ends, padding=12)}
+
+    marks = {"y": category("term"), "tooltip": vega.tooltip("term", "ratio", "low", "high")}
+    return chart(
+        "Odds ratios, with 95% intervals",
+        rows,
+        vega.on_rows([{"ratio": 1}], layer("rule", at("ratio"), strokeDash=[4, 3])),
+        layer(
+            "rule",
+            at("low") | {"x2": {"field": "high"}} | marks,
+            color=vega.PALETTE[0],
+            strokeWidth=2,
+        ),
+        layer("circle", at("ratio") | marks, color=vega.PALETTE[0], size=55, opacity=1),
+        height=22 * len(rows) + 10,
+    )

@@ -1,0 +1,212 @@
+"""A study from a short TOML file (see docs/studies.md)."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from samefit import recipes
+from samefit.errors import TableError, UsageError, require_known
+from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Array, Hypothesis, Layer
+from samefit.quantities import MAX_SEED
+from samefit.reference import network
+from samefit.reference.symmetry import estimate_of, weights_of
+from samefit.study import Data, Recipe, Scaling, Study, table_drawer
+
+_MAX_FILE_BYTES, _MAX_ROWS, _MAX_VALUES = 2**20, 50_000_000, 1_000_000_000
+_MAX_IDENTIFIED_WEIGHTS, _MAX_WEIGHTS = 2000, 10_000_000
+_USUAL_RECIPE = Recipe(learning_rate=0.1, batch_size=100, epochs=20)
+
+Positive = Annotated[float, Meta(ge=1e-50, le=1e50)]
+Finite = Annotated[float, Meta(ge=-1e50, le=1e50)]
+Family = Literal["binomial", "multinomial", "gaussian"]
+
+
+class _Feature(Struct):
+    mean: Finite = 0.0
+    sd: Positive = 1.0
+    shape: Literal["normal", "uniform", "exponential"] = "normal"
+
+    def standard(self, random: np.random.RandomState, rows: int) -> Array:
+        """With mean 0 and variance 1."""
+        if self.shape == "uniform":
+            return random.uniform(-(3**0.5), 3**0.5, rows)
+        return (
+            random.standard_normal(rows)
+            if self.shape == "normal"
+            else random.exponential(size=rows) - 1
+        )
+
+
+class _Generator(Struct):
+    features: Annotated[dict[str, _Feature], Meta(min_length=1)]
+    truth: list[Finite]
+    rows: Annotated[int, Meta(ge=1, le=_MAX_ROWS)] = 100_000
+    classes: Annotated[int, Meta(ge=2, le=100)] = 2
+    noise: Positive = 1.0
+
+
+class _Definition(Struct):
+    summary: str = ""
+    seed: Annotated[int, Meta(ge=0, le=MAX_SEED)] = 1
+    family: Family | None = None
+    layers: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(max_length=30)] = []
+    recipe: dict[str, str | int | float] = {}
+    generator: _Generator | None = None
+    table: str | None = None
+    formula: str | None = None
+    sheet: str | None = None
+    decimal: str | None = None
+
+
+def read_study(file: Path) -> Study:
+    try:
+        with file.open(encoding="utf-8-sig") as stream:
+            text = stream.read(_MAX_FILE_BYTES + 1)
+        if len(text) > _MAX_FILE_BYTES:
+            raise ValueError("it is larger than 1 MiB")
+        definition = tomllib.loads(text)
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read the study file {file}: {error}") from None
+    if isinstance(table := definition.get("table"), str):
+        definition["table"] = str((file.parent / Path(table).expanduser()).resolve())
+    return study_of(definition, str(file))
+
+
+def study_of(definition: dict[str, Any], name: str) -> Study:
+    """Raises UsageError, which names the study and the fault."""
+    try:
+        _require_keys(definition, _Definition)
+        if isinstance(generator := definition.get("generator"), dict):
+            _require_keys(generator, _Generator)
+            features = generator.get("features")
+            for feature in features.values() if isinstance(features, dict) else ():
+                _require_keys(feature, _Feature)
+        given = msgspec.convert(definition, _Definition)
+        for key in given.recipe:
+            require_known("key", key, [it for it in recipes.OPTIONS if it != "depth"])
+        recipe = recipes.with_changes(_USUAL_RECIPE, recipes.checked_changes(given.recipe))
+        if given.generator and not (given.table or given.formula):
+            parts = _simulated(given, given.generator)
+        elif given.table and given.formula and not given.generator:
+            parts = _tabulated(given, given.table, given.formula)
+        else:
+            raise UsageError("it needs a `table` and a `formula`, or else a [generator].")
+    except (UsageError, msgspec.ValidationError) as error:
+        raise UsageError(f"in {name}: {error}") from None
+    return Study(recipe=recipe, seed=given.seed, definition=definition, **parts)
+
+
+def _require_keys(given: object, kind: type[Struct]) -> None:
+    for key in given if isinstance(given, dict) else ():
+        require_known("key", key, kind.__struct_fields__)
+
+
+def _hypothesis(given: _Definition, features: int, family: str, classes: int) -> Hypothesis:
+    layers = (
+        *(Layer(it, "tanh") for it in given.layers),
+        Layer(classes if family == "multinomial" else 1),
+    )
+    hypothesis = Hypothesis(features, layers, LIKELIHOOD_OF_FAMILY[family])
+    most = _MAX_IDENTIFIED_WEIGHTS if given.generator else _MAX_WEIGHTS
+    if hypothesis.size > most:
+        raise UsageError(
+            f"the network would have {hypothesis.size:,} weights, and the limit is {most:,}."
+        )
+    return hypothesis
+
+
+def _terms(hypothesis: Hypothesis, features: list[str], classes: list[str]) -> tuple[str, ...]:
+    terms, inputs = [], features
+    for depth, layer in enumerate(hypothesis.layers[:-1], start=1):
+        units = [f"h{depth}.{unit + 1}" for unit in range(layer.units)]
+        terms += [f"{unit} {source}" for unit in units for source in ("bias", *inputs)]
+        inputs = units
+    outputs = classes[1:] if hypothesis.likelihood == "categorical" else [""]
+    return (*terms, *(f"{it} {source}".strip() for it in outputs for source in ("bias", *inputs)))
+
+
+def _simulated(given: _Definition, generator: _Generator) -> dict[str, Any]:
+    family = given.family or ("multinomial" if generator.classes > 2 else "binomial")
+    features = list(generator.features.values())
+    if generator.rows * len(features) > _MAX_VALUES:
+        raise UsageError(f"rows × features may be {_MAX_VALUES:,} at most.")
+    hypothesis = _hypothesis(given, len(features), family, generator.classes)
+    terms = _terms(
+        hypothesis, list(generator.features), [f"class {it}" for it in range(generator.classes)]
+    )
+    if len(generator.truth) != len(terms):
+        raise UsageError(f"`truth` needs {len(terms)} numbers, for: {', '.join(terms)}.")
+    means, sds = (tuple(getattr(it, key) for it in features) for key in ("mean", "sd"))
+    weights = weights_of(hypothesis, generator.truth)
+    # A network's estimate cannot be put back in other units, so its features stay as they are.
+    scaling = (
+        None
+        if given.layers
+        else Scaling(means, sds, unit=generator.noise if family == "gaussian" else 1)
+    )
+
+    def draw(seed: int, sizes: tuple[int, ...]) -> Iterator[Data]:
+        random = np.random.RandomState(seed)
+        for rows in sizes:
+            standard = np.column_stack([it.standard(random, rows) for it in features])
+            x = standard * sds + means
+            expected = network.predictions(hypothesis, weights, x)
+            if family == "gaussian":
+                y = (expected[0] + generator.noise * random.standard_normal(rows)) / (
+                    generator.noise if scaling else 1
+                )
+            else:
+                y = (random.uniform(size=rows) > expected[:-1].cumsum(axis=0)).sum(
+                    axis=0, dtype=np.int32
+                )
+            yield Data(standard if scaling else x, y)
+
+    return {
+        "summary": given.summary
+        or f"A simulated {family} response to {', '.join(generator.features)}",
+        "hypothesis": hypothesis,
+        "draw": draw,
+        "terms": terms,
+        "truth": tuple(estimate_of(hypothesis, weights).tolist()),
+        "rows": generator.rows,
+        "scaling": scaling,
+    }
+
+
+def _tabulated(given: _Definition, table: str, formula: str) -> dict[str, Any]:
+    from samefit.tables.design import design_of
+    from samefit.tables.modelling import from_formula  # It needs pandas and formulaic.
+
+    sample = from_formula(
+        formula, table, family=given.family, sheet=given.sheet, decimal=given.decimal, trusted=False
+    )
+    response = sample.response
+    if response.weights is not None:
+        raise TableError("a study takes one row for each case, not counts.")
+    with np.errstate(all="ignore"):
+        design = design_of(sample, exact=True)
+    if not (sample.intercept and len(design.kept)):
+        raise TableError("a study's formula needs its intercept, and a term that varies.")
+    origin, unit = (0.0, 1.0) if response.classes else (response.y.mean(), response.y.std())
+    y = response.y.astype(np.int32) if response.classes else (response.y - origin) / unit
+    hypothesis = _hypothesis(given, len(design.kept), response.family.name, len(response.classes))
+    terms = _terms(hypothesis, [sample.terms[it] for it in design.kept], list(response.classes))
+    data = Data(np.ascontiguousarray(design.standardise(sample.x)), y)
+    return {
+        "summary": given.summary or f"{formula}, on {Path(table).name}",
+        "remark": " ".join(sample.notes),
+        "hypothesis": hypothesis,
+        "draw": table_drawer(lambda: (data, data)),
+        "terms": () if given.layers else terms,
+        "truth": None,
+        "rows": len(y),
+        "is_table": True,
+        "scaling": Scaling(
+            tuple(design.centres.tolist()), tuple(design.scales.tolist()), origin, unit
+        ),
+    }

@@ -1,0 +1,48 @@
+"""A fit, or a refusal, as plain data (see docs/tables.md)."""
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from samefit.errors import UsageError
+from samefit.results import null_where_not_finite
+from samefit.tables.result import Fit
+
+_ATTRIBUTES = (
+    "formula", "family", "rows_used", "rows_dropped", "positive", "classes", "terms", "aliased",
+    "estimate", "std_error", "statistic", "p_value", "odds_ratio", "deviance", "null_deviance",
+    "aic", "df_residual", "df_null", "iterations", "residual_quantiles", "l2", "threshold",
+    "accuracy", "confusion", "auc", "notes",
+)  # fmt: skip
+
+
+def document_of(fit: Fit) -> dict[str, Any]:
+    values = {name: getattr(fit, name) for name in _ATTRIBUTES}
+    network = fit.network
+    return null_where_not_finite(
+        {
+            "outcome": "fit",
+            **{
+                name: it.tolist() if isinstance(it, np.ndarray) else it
+                for name, it in values.items()
+            },
+            "baseline": next(iter(fit.classes), None),
+            "r_default_iterations": fit.optimum.r_iterations,
+            "optimum_distance": fit.optimum.distance,
+            "holdout": fit.holdout and asdict(fit.holdout),
+            "network": network
+            and {
+                "hidden": [layer.units for layer in network.hypothesis.layers[:-1]],
+                "l2": network.l2,
+                "estimate": network.estimate.tolist(),
+                "optimum_distance": network.distance,
+            },
+            "agreement": [asdict(it) for it in fit.agreement],
+        }
+    )
+
+
+def refusal_of(error: UsageError) -> dict[str, Any]:
+    cause, names = getattr(error, "cause", "bad usage"), getattr(error, "names", [])
+    return {"outcome": "refuse", "cause": cause, "names": names, "message": str(error)}

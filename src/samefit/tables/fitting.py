@@ -1,0 +1,88 @@
+"""`samefit.fit`"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from samefit.errors import TableError, UsageError
+from samefit.quantities import Number, real_number
+from samefit.tables.glm import find_optimum
+from samefit.tables.result import Fit
+from samefit.tables.sample import Sample, from_arrays
+
+NETWORK_L2 = 0.001  # Without a penalty, a network seldom has a finite optimum on a real table.
+
+
+def fit(
+    formula: str | None = None,
+    data: Any = None,
+    *,
+    x: Any = None,
+    y: Any = None,
+    weights: Any = None,
+    family: str | None = None,
+    l2: Number | None = None,
+    threshold: Number = 0.5,
+    hidden: Number | Iterable[Number] | None = None,
+    holdout: Number | None = None,
+    seed: Number = 1,
+    impl: str | Iterable[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Fit:
+    """Fit a formula to `data`, or `y` to an intercept and `x`, as `samefit fit` does.
+
+    `data` is a pandas frame, a dict of columns, or a table's path. `weights` is a column's name, or
+    one number for each row. Data that have no fit raise `TableError`, and a bad option
+    `UsageError`.
+    """
+    penalty = None if l2 is None else real_number("l2", l2, 0, 1e6)
+    threshold = real_number("threshold", threshold, 0, 1)
+    # Logits may overflow on the way to an optimum. The certificate fails on what is not finite.
+    with np.errstate(all="ignore"):
+        if formula is None and data is None and x is not None and y is not None:
+            sample = from_arrays(x, y, weights, family)
+        elif isinstance(formula, str) and data is not None and x is None and y is None:
+            from samefit.tables.modelling import from_formula  # It needs pandas and formulaic.
+
+            sample = from_formula(
+                formula, data, weights=weights, family=family, sheet=sheet, decimal=decimal
+            )
+        else:
+            raise UsageError(
+                'give a formula and its data, as fit("y ~ x", frame), or fit(x=..., y=...).'
+            )
+
+        found = _plain_fit(sample, formula, penalty, threshold, beside_network=hidden is not None)
+        if hidden is not None or holdout is not None:
+            from samefit.tables.holdout import compare_on_holdout
+
+            l2 = NETWORK_L2 if penalty is None and hidden is not None else penalty or 0.0
+            found.holdout, found.network = compare_on_holdout(
+                sample, hidden, holdout, l2, threshold, seed
+            )
+        if impl is not None:
+            from samefit.tables.agreement import fit_in_each
+
+            found.agreement = fit_in_each(found, impl, progress)
+    return found
+
+
+def _plain_fit(
+    sample: Sample, formula: str | None, l2: float | None, threshold: float, *, beside_network: bool
+) -> Fit:
+    try:
+        return Fit(sample, find_optimum(sample, l2 or 0), formula, l2 or 0, threshold)
+    except TableError as refusal:
+        if not (refusal.cause == "separation" and beside_network and l2 is None):
+            raise
+        found = _plain_fit(sample, formula, NETWORK_L2, threshold, beside_network=True)
+        found.notes.append(
+            f"The classes are separated by {', '.join(refusal.names)}, so the plain model has the "
+            "network's penalty."
+        )
+        return found

@@ -1,0 +1,265 @@
+"""Fit a generalised linear model, and certify the answer.
+
+Every fit ends with an exact Newton step on all the rows, which is the certificate. It must be a
+sliver of a standard error, which is the optimum check. It must also barely move any row's logit.
+That proves a finite maximum, since on separated data a Newton step moves some logit by 1 or more.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from samefit.errors import CellError, TableError
+from samefit.solver import Expansion, approach
+from samefit.tables.arrays import Array, Rows, blocks
+from samefit.tables.design import Design, design_of
+from samefit.tables.families import BINOMIAL, GAUSSIAN, MULTINOMIAL
+from samefit.tables.response import Response
+from samefit.tables.sample import Sample
+
+TOLERANCE = 0.001  # Standard errors, as for `mle` in float64.
+_MAX_SHIFT = 1e-4  # Of a logit, which moves a standard error by half that share at most.
+_LEAST_INFORMATION = 1e-10  # Below this, rounding could hide a direction that separates.
+_STEPS_BEFORE_SUSPICION, _MAX_STEPS, _MAX_HALVINGS = 15, 200, 40
+_R_STOP = 1e-8
+_CHEAP_VALUES = 100_000  # On fewer, one more step costs nothing, and gives every digit.
+
+
+class Optimum(NamedTuple):
+    """`root` times its transpose is theta's covariance. `distance` is the last Newton step's.
+
+    `r_iterations` is where R's stopping rule was met, if the fit began where R's does.
+    """
+
+    design: Design
+    theta: Array
+    logits: Array
+    root: Array
+    distance: float
+    iterations: int
+    r_iterations: int | None
+    penalty: Array | None
+
+    def logits_at(self, x: Array) -> Array:
+        """Of new rows of the sample's terms."""
+        design = self.design
+        standard = design._replace(x=design.standardise(x))
+        return standard.logits_of(self.theta @ design.to_standard.T, slice(None))
+
+
+def find_optimum(sample: Sample, l2: float = 0.0) -> Optimum:
+    design, response = design_of(sample, exact=bool(l2)), sample.response
+    rows, terms = len(sample.x), len(sample.all_terms)
+    if not design.size:
+        raise TableError("the model has no term that is not zero.")
+    if design.size >= rows and (terms > rows or response.family is GAUSSIAN):
+        raise too_few_rows(rows, terms)
+    penalty = l2 * ridge(design.to_standard[design.intercept :], response) if l2 else None
+    if response.family is GAUSSIAN:
+        return _least_squares(design, response, penalty)
+    return _Newton(sample, design, penalty).solve()
+
+
+def too_few_rows(
+    rows: int, terms: int, widest: str = "", names: tuple[str, ...] = ()
+) -> TableError:
+    message = (
+        f"{rows:,} rows are too few for {terms:,} terms. Use fewer terms, or more rows.{widest}"
+    )
+    return TableError(message, "too few rows", names)
+
+
+def ridge(to_penalised: Array, response: Response) -> Array:
+    """Classes are penalised for their distance from their mean, so the baseline does not matter."""
+    across = np.eye(response.outputs)
+    if response.family is MULTINOMIAL:
+        across -= 1 / len(response.classes)
+    return np.kron(across, to_penalised.T @ to_penalised)
+
+
+class _Objective:
+    """Half the mean deviance and the penalty, in flat theta."""
+
+    def __init__(self, design: Design, response: Response, penalty: Array | None) -> None:
+        self.design, self.response, self.penalty = design, response, penalty
+        self.total, self.passes = response.total_weight, 0
+        self._to_x = np.kron(np.eye(response.outputs), design.to_x)
+
+    def logits(self, theta: Array) -> Array:
+        return self.design.logits(theta.reshape(-1, self.design.size))
+
+    def loss(self, theta: Array, logits: Array) -> float:
+        pull = 0 if self.penalty is None else theta @ self.penalty @ theta
+        return (self.response.deviance(logits) / self.total + pull) / 2
+
+    def expand(self, theta: Array, logits: Array | None = None) -> tuple[Expansion, Array]:
+        """Exactly, on all the rows, and with their logits. The loss is left out."""
+        self.passes += 1
+        coefficients, found = (
+            self._coefficients(theta),
+            np.empty((self.response.outputs, len(self.design.x))),
+        )
+        gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
+        for rows in blocks(len(self.design.x), len(theta)):
+            found[:, rows] = (
+                self.design.logits_of(coefficients, rows) if logits is None else logits[:, rows]
+            )
+            slope, curvature = self._sums(found[:, rows], rows)
+            gradient += slope
+            hessian += curvature
+        return self._mean(Expansion(0, gradient, hessian), self.total, theta), found
+
+    def expand_on(self, theta: Array, rows: Array) -> Expansion:
+        logits, part = (
+            self.design.logits_of(self._coefficients(theta), rows),
+            self.response.take(rows),
+        )
+        sums = Expansion(part.deviances(logits).sum() / 2, *self._sums(logits, rows))
+        return self._mean(sums, part.total_weight, theta)
+
+    def rough_gradient(self, theta: Array) -> Array:
+        """Exponentials in float32 are three times as quick, and their errors average out."""
+        self.passes += 1
+        coefficients = self._coefficients(theta)
+        summed = np.zeros_like(coefficients)
+        for rows in blocks(len(self.design.x), self.design.size // 2):
+            logits, part = self.design.logits_of(coefficients, rows), self.response.take(rows)
+            residuals = part.residuals(part.family.means(logits.astype(np.float32)))
+            summed += self.design.products(residuals.astype(float), rows)
+        gradient = summed.ravel() @ self._to_x / self.total
+        return gradient if self.penalty is None else gradient + self.penalty @ theta
+
+    def _coefficients(self, theta: Array) -> Array:
+        return (self._to_x @ theta).reshape(-1, self.design.size)
+
+    def _sums(self, logits: Array, rows: Rows) -> tuple[Array, Array]:
+        part, columns = self.response.take(rows), self.design.columns(rows)
+        means = part.family.means(logits)
+        gradient = part.residuals(means).dot(columns.T).ravel()
+        return gradient, part.family.information(means, columns, part.weights)
+
+    def _mean(self, sums: Expansion, total: float, theta: Array) -> Expansion:
+        gradient, hessian = sums.gradient @ self._to_x, self._to_x.T @ sums.hessian @ self._to_x
+        return Expansion(sums.loss / total, gradient / total, hessian / total).penalised(
+            self.penalty, theta
+        )
+
+
+class _Newton:
+    def __init__(self, sample: Sample, design: Design, penalty: Array | None) -> None:
+        self._sample, self._objective = sample, _Objective(design, sample.response, penalty)
+        self._may_be_separated = penalty is None
+        self._deviances: list[float] = []
+
+    def solve(self) -> Optimum:
+        objective, theta = self._objective, self._start()
+        spare_steps = int(objective.design.x.size < _CHEAP_VALUES)
+        for steps in range(1, _MAX_STEPS):
+            here, logits = objective.expand(theta)
+            root = _root_of_inverse(here.hessian)
+            step = root @ (here.gradient @ root)
+            shifts = objective.logits(step)
+            distance = float(np.sqrt(objective.total) * np.linalg.norm(here.gradient @ root))
+            faint = np.square(root).sum() * _LEAST_INFORMATION > 1
+            if self._may_be_separated and (faint or steps == _STEPS_BEFORE_SUSPICION):
+                self._refuse_if_separated(logits)
+            settled = max(shifts.max(), -shifts.min()) <= _MAX_SHIFT
+            # The logit of a far outlier may never settle, and does not matter.
+            if distance <= TOLERANCE and (
+                settled or (distance < TOLERANCE**3 and not self._may_be_separated)
+            ):
+                if not spare_steps:
+                    logits -= shifts
+                    theta = (theta - step).reshape(-1, objective.design.size)
+                    root /= np.sqrt(objective.total)
+                    return Optimum(
+                        objective.design,
+                        theta,
+                        logits,
+                        root,
+                        distance,
+                        objective.passes,
+                        self._r_iterations(),
+                        objective.penalty,
+                    )
+                spare_steps -= 1
+            theta = self._descend(theta, step, logits, shifts)
+        raise CellError(
+            f"the fit is still {distance:.2g} standard errors from the optimum after {steps} steps"
+        )
+
+    def _start(self) -> Array:
+        objective, response = self._objective, self._objective.response
+        zero = np.zeros(response.outputs * objective.design.size)
+        near = approach(
+            objective.expand_on,
+            objective.rough_gradient,
+            zero,
+            rows=len(response.y),
+            dtype="float64",
+        )
+        if near is not None or response.family is not BINOMIAL:
+            return zero if near is None else near
+        # R's first step: a weighted regression around means that lie near the response.
+        counts = 1.0 if response.weights is None else response.weights
+        means = (counts * response.y + 0.5) / (counts + 1)
+        logits = np.log(means / (1 - means))[None]
+        here, _ = objective.expand(zero, logits)
+        weighted = objective.design.products(counts * means * (1 - means) * logits, slice(None))
+        self._deviances.append(response.deviance(logits))
+        root = _root_of_inverse(here.hessian)
+        return root @ (
+            (weighted[0] @ objective.design.to_x / objective.total - here.gradient) @ root
+        )
+
+    def _descend(self, theta: Array, step: Array, logits: Array, shifts: Array) -> Array:
+        """Halves the step until it does not raise the loss by more than rounding."""
+        loss = self._objective.loss(theta, logits)
+        if self._deviances:
+            self._deviances.append(2 * self._objective.total * loss)
+        logits -= shifts
+        for _ in range(_MAX_HALVINGS):
+            if self._objective.loss(theta - step, logits) <= loss * (1 + 1e-12):
+                break
+            step, shifts = step / 2, shifts / 2
+            logits += shifts
+        return theta - step
+
+    def _r_iterations(self) -> int | None:
+        if not self._deviances:
+            return None
+        deviances = np.array([*self._deviances, self._deviances[-1]])
+        return int((np.abs(np.diff(deviances)) < _R_STOP * (deviances[1:] + 0.1)).argmax()) + 1
+
+    def _refuse_if_separated(self, logits: Array) -> None:
+        from samefit.tables.separation import refuse_if_separated  # SciPy is slow to import.
+
+        refuse_if_separated(self._sample, self._objective.design, logits)
+        self._may_be_separated = False
+
+
+def _least_squares(design: Design, response: Response, penalty: Array | None) -> Optimum:
+    """One Newton step solves it. A second removes rounding errors, and is the certificate."""
+    origin = float(np.median(response.y[:1000])) * design.intercept
+    centred = response._replace(y=response.y - origin)
+    objective, theta = _Objective(design, centred, penalty), np.zeros(design.size)
+    for _ in range(2):
+        here, _ = objective.expand(theta)
+        root = _root_of_inverse(here.hessian)
+        theta = theta - root @ (here.gradient @ root)
+    logits = objective.logits(theta)
+    deviation = np.sqrt(centred.deviance(logits) / (len(centred.y) - design.size))
+    # An exact fit has no standard error to measure by, but still has rounding.
+    yardstick = max(deviation / np.sqrt(objective.total), 1e-9 * np.abs(centred.y).max())
+    distance = float(np.linalg.norm(here.gradient @ root) / yardstick)
+    if not distance <= TOLERANCE:
+        raise CellError(f"the fit is {distance:.2g} standard errors from the optimum")
+    theta[0] += origin
+    logits += origin
+    root *= deviation / np.sqrt(objective.total)
+    return Optimum(design, theta[None], logits, root, distance, 2, 2, penalty)
+
+
+def _root_of_inverse(hessian: Array) -> Array:
+    curvatures, axes = np.linalg.eigh(hessian)
+    return axes / np.sqrt(np.maximum(curvatures, 1e-16 * curvatures[-1] + 1e-300))
