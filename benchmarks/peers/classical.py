@@ -3,7 +3,7 @@
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,17 +14,19 @@ from sklearn.linear_model import LogisticRegression
 from statsmodels.discrete.discrete_model import Logit, MNLogit
 from threadpoolctl import ThreadpoolController
 
+from benchmarks.peers.rounds import Sampler
 from samefit.checks.judge import Judge
 from samefit.hypothesis import Array, pack
+from samefit.study import Study
 
 # Before any thread pools are listed. A GPU host may lack it.
 glum = import_module("glum") if find_spec("glum") else None
 
-Sampler = Callable[[], float]
 Solve = partial[Array]
 # A solver, its tolerance, the memory layout and the threads.
 Settings = tuple[Solve, float, str, int]
 
+_PILOT_ROWS = 100_000
 _TOLERANCES = 10.0 ** -np.arange(0, 12.5, 0.5)
 
 
@@ -90,11 +92,14 @@ class _Bench:
         return self._verdicts[weights.tobytes()]
 
 
-def contenders(judge: Judge, pilot: Judge, cores: int) -> Iterator[tuple[str, Sampler]]:
+def contenders(study: Study, judge: Judge, seed: int, cores: int) -> Iterator[tuple[str, Sampler]]:
     """For each library, a function that times one verified fit at its best settings.
 
-    Its solver is chosen on the `pilot` problem, which may have fewer rows, and the rest on all.
+    Its solver is chosen on a pilot problem, which may have fewer rows, and the rest on all.
     """
+    pilot = judge
+    if len(judge.problem.y) > 2 * _PILOT_ROWS:
+        pilot = Judge(study, "mle", seed=seed, rows=_PILOT_ROWS)
     libraries = {
         "scikit-learn": (_scikit_learn, ["lbfgs", "newton-cg", "newton-cholesky"]),
         "statsmodels": (_statsmodels, ["newton", "bfgs"]),

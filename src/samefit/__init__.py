@@ -1,5 +1,6 @@
 """Fit one hypothesis in several frameworks, prove that they agree, then time them."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -51,3 +52,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'samefit' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)
+
+
+# Where NumPy is loaded already, `fit` adds little to this import, but much to its own first call.
+if "numpy" in sys.modules:
+    import_module(_HOMES["fit"])

@@ -48,6 +48,7 @@ def require_known(kind: str, name: str, valid: Collection[str]) -> None:
     if name not in valid:
         import difflib  # Not at the top, as `import samefit` loads this module.
 
-        close = difflib.get_close_matches(name.lower(), valid, n=1)
-        guess = f" Did you mean {close[0]!r}?" if close else ""
+        folded = {it.casefold(): it for it in valid}
+        close = difflib.get_close_matches(name.casefold(), folded, n=1)
+        guess = f" Did you mean {folded[close[0]]!r}?" if close else ""
         raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")

@@ -69,9 +69,11 @@ def find_optimum(problem: Problem, derivatives: Derivatives, dtype: str) -> Arra
     objective = _Objective(problem, derivatives, np.dtype(dtype))
     rows = len(problem.y)
     weights = problem.start[objective.free]
-    near = approach(objective.expand, objective.gradient, weights, rows=rows, dtype=dtype)
-    if near is not None:
-        return objective.packed(near)
+    if (sample := sample_of(rows, len(weights))) is not None:
+        near, inverse = near_optimum(objective.expand, weights, sample, dtype)
+        optimum = bfgs(objective.gradient, near, inverse, rows=rows, tolerance=_TOLERANCE[dtype])
+        if optimum is not None:
+            return objective.packed(optimum)
 
     # Blocks bound the memory that a Hessian takes.
     blocks = np.array_split(
@@ -93,26 +95,17 @@ def sample_of(rows: int, weight_count: int) -> Array | None:
     return np.arange(size) * rows // size if rows > _SAMPLES_IN_MANY_ROWS * size else None
 
 
-def approach(
-    expand: Callable[[Array, Array], Expansion],
-    gradient: Callable[[Array], Array],
-    weights: Array,
-    *,
-    rows: int,
-    dtype: str,
-) -> Array | None:
-    """The optimum by way of a sample, or None if there is none or it misleads."""
-    sample = sample_of(rows, len(weights))
-    if sample is None:
-        return None
-    near, inverse = damped_newton(
+def near_optimum(
+    expand: Callable[[Array, Array], Expansion], weights: Array, sample: Array, dtype: str
+) -> tuple[Array, Array]:
+    """The optimum of a sample of the rows, roughly, and its inverse Hessian."""
+    return damped_newton(
         lambda trial: expand(trial, sample),
         weights,
         rows=len(sample),
         tolerance=_SAMPLE_TOLERANCE,
         rounding=float(np.finfo(dtype).eps),
     )
-    return _bfgs(gradient, near, inverse, rows=rows, tolerance=_TOLERANCE[dtype])
 
 
 def _sample_size(rows: int, weight_count: int) -> int:
@@ -158,7 +151,7 @@ def damped_newton(
     return weights, inverse
 
 
-def _bfgs(
+def bfgs(
     gradient_at: Callable[[Array], Array],
     weights: Array,
     inverse: Array,

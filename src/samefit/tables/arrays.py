@@ -9,8 +9,8 @@ Array = np.ndarray[Any, Any]
 Rows = slice | Array
 
 INTERCEPT = "Intercept"
-_BLOCK_VALUES = 2**15  # With its temporaries, a block stays in a core's own cache.
-_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 512, 8192
+_BLOCK_VALUES = 2**16  # With its temporaries, a block stays in a core's own cache.
+_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 512, 12_000
 
 
 def blocks(rows: int, width: int) -> Iterator[slice]:

@@ -16,6 +16,7 @@ from samefit.tables.sample import Sample
 _MAX_OFFSET, _MAX_CONDITION, _MAX_SCALE = 100, 1e4, 1e50
 # A term is aliased if earlier ones leave this share of its spread, or of its and their magnitudes.
 _LEFT_OF_SPREAD, _LEFT_OF_MAGNITUDE = 1e-10, 1e-14
+_WIDE = 32
 
 
 class Design(NamedTuple):
@@ -45,12 +46,15 @@ class Design(NamedTuple):
         """The kept terms of some rows of the sample's terms."""
         return (x[:, self.kept] - self.centres) / self.scales
 
-    def columns(self, rows: Rows) -> Array:
-        """A copy, shaped (size, rows), with the intercept's ones."""
+    def columns(self, rows: Rows, factors: Array | float = 1.0, dtype: type = float) -> Array:
+        """The intercept's ones and `x`, shaped (size, rows), with each row times its factor."""
         x = self.x[rows]
-        columns = np.empty((self.size, len(x)))
+        # NumPy is quick only where its inner loop is long, and runs along memory.
+        by_row = x.shape[1] >= _WIDE and x.strides[1] < x.strides[0]
+        columns: Array = np.empty((self.size, len(x)), dtype, order="F" if by_row else "C")
         columns[: self.intercept] = 1
         columns[self.intercept :] = x.T
+        columns *= np.asarray(factors, dtype)
         return columns
 
     def logits_of(self, coefficients: Array, rows: Rows) -> Array:
@@ -62,7 +66,7 @@ class Design(NamedTuple):
 
     def logits(self, theta: Array) -> Array:
         logits, coefficients = np.empty((len(theta), len(self.x))), theta @ self.to_x.T
-        for rows in blocks(*self.x.shape):
+        for rows in blocks(len(self.x), len(theta)):
             logits[:, rows] = self.logits_of(coefficients, rows)
         return logits
 

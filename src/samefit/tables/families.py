@@ -23,10 +23,12 @@ class Family:
         """Of each row, at a weight of 1."""
         raise NotImplementedError
 
-    def information(self, means: Array, columns: Array, weights: Array | None) -> Array:
-        """Of the coefficients, output by output. `columns` is (terms, rows), and is overwritten."""
-        if weights is not None:
-            columns *= np.sqrt(weights)
+    def root_weights(self, means: Array, weights: Array | None) -> Array | float:
+        """What each row's terms are multiplied by, before `information`."""
+        return 1.0 if weights is None else np.sqrt(weights)
+
+    def information(self, means: Array, columns: Array) -> Array:
+        """Of the coefficients, output by output. `columns` is (terms, rows)."""
         return columns @ columns.T
 
 
@@ -55,11 +57,9 @@ class Binomial(Family):
                 losses += share * np.log(np.where(share > 0, share, 1))
         return 2 * np.maximum(losses, 0)
 
-    def information(self, means: Array, columns: Array, weights: Array | None) -> Array:
+    def root_weights(self, means: Array, weights: Array | None) -> Array:
         variances = means[0] * (1 - means[0])
-        return super().information(
-            means, columns, variances if weights is None else variances * weights
-        )
+        return np.sqrt(variances if weights is None else variances * weights)
 
 
 class Multinomial(Family):
@@ -79,17 +79,16 @@ class Multinomial(Family):
         shifted -= shifted.max(axis=0)
         return 2 * (np.log(np.exp(shifted).sum(axis=0)) - shifted[y, np.arange(len(y))])
 
-    def information(self, means: Array, columns: Array, weights: Array | None) -> Array:
-        if weights is not None:
-            columns *= np.sqrt(weights)
-        terms = len(columns)
-        by_class = (means[:, None] * columns).reshape(-1, columns.shape[1])
-        information = -(by_class @ by_class.T)
-        diagonal = by_class @ columns.T
-        for first in range(0, len(by_class), terms):
-            own = slice(first, first + terms)
-            information[own, own] += diagonal[own]
-        return information
+    def information(self, means: Array, columns: Array) -> Array:
+        """A class's own block is summed over its rivals, since p - p² would lose digits."""
+        columns, (terms, rows) = np.ascontiguousarray(columns), columns.shape
+        chances = np.vstack([1 - means.sum(axis=0), means]).astype(columns.dtype)
+        by_class = (chances[:, None] * columns).reshape(-1, rows)
+        pairs = (by_class @ by_class.T).reshape(len(chances), terms, len(chances), terms)
+        own = np.arange(len(chances))
+        pairs[own, :, own] = 0
+        pairs[own, :, own] = -pairs.sum(axis=2)
+        return -pairs[1:, :, 1:].reshape(len(means) * terms, -1)
 
 
 def with_baseline(logits: Array) -> Array:

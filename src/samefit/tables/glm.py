@@ -1,8 +1,8 @@
 """Fit a generalised linear model, and certify the answer.
 
-Every fit ends with an exact Newton step on all the rows, which is the certificate. It must be a
-sliver of a standard error, which is the optimum check. It must also barely move any row's logit.
-That proves a finite maximum, since on separated data a Newton step moves some logit by 1 or more.
+Every fit ends with an exact Newton step on all the rows, which is the certificate. It must barely
+move any row's logit. That proves a finite maximum, since on separated data a Newton step moves some
+logit by 1 or more. It also bounds the next step, in standard errors, which is the optimum check.
 """
 
 from typing import NamedTuple
@@ -10,17 +10,21 @@ from typing import NamedTuple
 import numpy as np
 
 from samefit.errors import CellError, TableError
-from samefit.solver import Expansion, approach
-from samefit.tables.arrays import Array, Rows, blocks
+from samefit.solver import bfgs, near_optimum, sample_of
+from samefit.tables.arrays import Array
 from samefit.tables.design import Design, design_of
 from samefit.tables.families import BINOMIAL, GAUSSIAN, MULTINOMIAL
+from samefit.tables.objective import Objective
 from samefit.tables.response import Response
 from samefit.tables.sample import Sample
 
 TOLERANCE = 0.001  # Standard errors, as for `mle` in float64.
-_MAX_SHIFT = 1e-4  # Of a logit, which moves a standard error by half that share at most.
+_MAX_SHIFT = 1.8e-4  # Of a logit, which moves a standard error by half that share at most.
 _LEAST_INFORMATION = 1e-10  # Below this, rounding could hide a direction that separates.
 _STEPS_BEFORE_SUSPICION, _MAX_STEPS, _MAX_HALVINGS = 15, 200, 40
+_ROWS_FOR_EACH_OF_MORE = 13
+# Of logits, in root mean square and weighted by their variance. The next is far smaller again.
+_LAST_ROUGH_STEP = 6e-5
 _R_STOP = 1e-8
 _CHEAP_VALUES = 100_000  # On fewer, one more step costs nothing, and gives every digit.
 
@@ -77,77 +81,9 @@ def ridge(to_penalised: Array, response: Response) -> Array:
     return np.kron(across, to_penalised.T @ to_penalised)
 
 
-class _Objective:
-    """Half the mean deviance and the penalty, in flat theta."""
-
-    def __init__(self, design: Design, response: Response, penalty: Array | None) -> None:
-        self.design, self.response, self.penalty = design, response, penalty
-        self.total, self.passes = response.total_weight, 0
-        self._to_x = np.kron(np.eye(response.outputs), design.to_x)
-
-    def logits(self, theta: Array) -> Array:
-        return self.design.logits(theta.reshape(-1, self.design.size))
-
-    def loss(self, theta: Array, logits: Array) -> float:
-        pull = 0 if self.penalty is None else theta @ self.penalty @ theta
-        return (self.response.deviance(logits) / self.total + pull) / 2
-
-    def expand(self, theta: Array, logits: Array | None = None) -> tuple[Expansion, Array]:
-        """Exactly, on all the rows, and with their logits. The loss is left out."""
-        self.passes += 1
-        coefficients, found = (
-            self._coefficients(theta),
-            np.empty((self.response.outputs, len(self.design.x))),
-        )
-        gradient, hessian = np.zeros(len(theta)), np.zeros((len(theta), len(theta)))
-        for rows in blocks(len(self.design.x), len(theta)):
-            found[:, rows] = (
-                self.design.logits_of(coefficients, rows) if logits is None else logits[:, rows]
-            )
-            slope, curvature = self._sums(found[:, rows], rows)
-            gradient += slope
-            hessian += curvature
-        return self._mean(Expansion(0, gradient, hessian), self.total, theta), found
-
-    def expand_on(self, theta: Array, rows: Array) -> Expansion:
-        logits, part = (
-            self.design.logits_of(self._coefficients(theta), rows),
-            self.response.take(rows),
-        )
-        sums = Expansion(part.deviances(logits).sum() / 2, *self._sums(logits, rows))
-        return self._mean(sums, part.total_weight, theta)
-
-    def rough_gradient(self, theta: Array) -> Array:
-        """Exponentials in float32 are three times as quick, and their errors average out."""
-        self.passes += 1
-        coefficients = self._coefficients(theta)
-        summed = np.zeros_like(coefficients)
-        for rows in blocks(len(self.design.x), self.design.size // 2):
-            logits, part = self.design.logits_of(coefficients, rows), self.response.take(rows)
-            residuals = part.residuals(part.family.means(logits.astype(np.float32)))
-            summed += self.design.products(residuals.astype(float), rows)
-        gradient = summed.ravel() @ self._to_x / self.total
-        return gradient if self.penalty is None else gradient + self.penalty @ theta
-
-    def _coefficients(self, theta: Array) -> Array:
-        return (self._to_x @ theta).reshape(-1, self.design.size)
-
-    def _sums(self, logits: Array, rows: Rows) -> tuple[Array, Array]:
-        part, columns = self.response.take(rows), self.design.columns(rows)
-        means = part.family.means(logits)
-        gradient = part.residuals(means).dot(columns.T).ravel()
-        return gradient, part.family.information(means, columns, part.weights)
-
-    def _mean(self, sums: Expansion, total: float, theta: Array) -> Expansion:
-        gradient, hessian = sums.gradient @ self._to_x, self._to_x.T @ sums.hessian @ self._to_x
-        return Expansion(sums.loss / total, gradient / total, hessian / total).penalised(
-            self.penalty, theta
-        )
-
-
 class _Newton:
     def __init__(self, sample: Sample, design: Design, penalty: Array | None) -> None:
-        self._sample, self._objective = sample, _Objective(design, sample.response, penalty)
+        self._sample, self._objective = sample, Objective(design, sample.response, penalty)
         self._may_be_separated = penalty is None
         self._deviances: list[float] = []
 
@@ -155,7 +91,7 @@ class _Newton:
         objective, theta = self._objective, self._start()
         spare_steps = int(objective.design.x.size < _CHEAP_VALUES)
         for steps in range(1, _MAX_STEPS):
-            here, logits = objective.expand(theta)
+            here, logits = objective.expand(theta, quickly=self._quickly and steps == 1)
             root = _root_of_inverse(here.hessian)
             step = root @ (here.gradient @ root)
             shifts = objective.logits(step)
@@ -163,12 +99,12 @@ class _Newton:
             faint = np.square(root).sum() * _LEAST_INFORMATION > 1
             if self._may_be_separated and (faint or steps == _STEPS_BEFORE_SUSPICION):
                 self._refuse_if_separated(logits)
-            settled = max(shifts.max(), -shifts.min()) <= _MAX_SHIFT
+            shift = max(shifts.max(), -shifts.min())
             # The logit of a far outlier may never settle, and does not matter.
-            if distance <= TOLERANCE and (
-                settled or (distance < TOLERANCE**3 and not self._may_be_separated)
-            ):
-                if not spare_steps:
+            if shift <= _MAX_SHIFT or (distance < TOLERANCE**3 and not self._may_be_separated):
+                # No row's variance changes by more than that share, which bounds the next step.
+                distance *= min(1, 2 * shift)
+                if distance <= TOLERANCE and not spare_steps:
                     logits -= shifts
                     theta = (theta - step).reshape(-1, objective.design.size)
                     root /= np.sqrt(objective.total)
@@ -182,7 +118,7 @@ class _Newton:
                         self._r_iterations(),
                         objective.penalty,
                     )
-                spare_steps -= 1
+                spare_steps = 0
             theta = self._descend(theta, step, logits, shifts)
         raise CellError(
             f"the fit is still {distance:.2g} standard errors from the optimum after {steps} steps"
@@ -191,13 +127,7 @@ class _Newton:
     def _start(self) -> Array:
         objective, response = self._objective, self._objective.response
         zero = np.zeros(response.outputs * objective.design.size)
-        near = approach(
-            objective.expand_on,
-            objective.rough_gradient,
-            zero,
-            rows=len(response.y),
-            dtype="float64",
-        )
+        near, self._quickly = _approach(objective, zero)
         if near is not None or response.family is not BINOMIAL:
             return zero if near is None else near
         # R's first step: a weighted regression around means that lie near the response.
@@ -238,11 +168,34 @@ class _Newton:
         self._may_be_separated = False
 
 
+def _approach(objective: Objective, theta: Array) -> tuple[Array | None, bool]:
+    """Near the optimum, by way of samples of the rows; or None if they are few, or mislead.
+
+    It also says whether the sample's Hessian was benign.
+    """
+    rows = len(objective.design.x)
+    if (sample := sample_of(rows, len(theta))) is None:
+        return None, False
+    few = objective.on(sample)
+    theta, inverse = near_optimum(lambda it, _: few.expand_with_loss(it), theta, sample, "float64")
+    benign = few.is_benign()
+    if rows > 2 * _ROWS_FOR_EACH_OF_MORE * len(sample):
+        # Each halving of the Hessian's error saves a share of the passes over all the rows.
+        here, _ = objective.on(slice(None, None, _ROWS_FOR_EACH_OF_MORE)).expand(
+            theta, quickly=benign
+        )
+        root = _root_of_inverse(here.hessian)
+        inverse = root @ root.T
+        theta = theta - inverse @ here.gradient
+    near = bfgs(objective.rough_gradient, theta, inverse, rows=1, tolerance=_LAST_ROUGH_STEP)
+    return near, benign and near is not None
+
+
 def _least_squares(design: Design, response: Response, penalty: Array | None) -> Optimum:
     """One Newton step solves it. A second removes rounding errors, and is the certificate."""
     origin = float(np.median(response.y[:1000])) * design.intercept
     centred = response._replace(y=response.y - origin)
-    objective, theta = _Objective(design, centred, penalty), np.zeros(design.size)
+    objective, theta = Objective(design, centred, penalty), np.zeros(design.size)
     for _ in range(2):
         here, _ = objective.expand(theta)
         root = _root_of_inverse(here.hessian)

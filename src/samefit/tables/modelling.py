@@ -93,9 +93,8 @@ def from_formula(
     x = right.matrix(frame)
     notes = [*table.notes, *_doubts(frame)]
     if len(frame) < len(kept):
-        reasons = [f"a gap in {', '.join(gaps)}"] * bool(gaps) + ["no weight"] * (
-            len(frame) < complete.sum()
-        )
+        reasons = [f"a gap in {', '.join(gaps)}"] if gaps else []
+        reasons += ["no weight"] if len(frame) < complete.sum() else []
         notes.insert(0, f"Rows were dropped for {' or '.join(reasons)}.")
     encode = partial(_encode, right, frame[right.columns][:0].copy(), table.decimal)
     return Sample(

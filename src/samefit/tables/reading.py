@@ -183,7 +183,7 @@ def _parse(
             f"{ragged[0].text[:200]!r}. A cell that holds {separator!r} must be in quotes."
         ) from None
     notes = [
-        f"{len(remarks)} lines of one cell were left out, such as {it[:60]!r}."
+        f"Lines of one cell were left out: {len(remarks)}, the first {it[:60]!r}."
         for it in remarks[:1]
     ]
     return parsed.to_pandas(split_blocks=True, self_destruct=True), notes

@@ -1,0 +1,136 @@
+"""Each tuned cell against its peers."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.peers import classical
+from benchmarks.peers.many_features import LOGISTIC_50
+from benchmarks.peers.rounds import interleave, ratio_rows
+from samefit import registry
+from samefit.cell import DEFAULT_STUDIES, Cell
+from samefit.contract import Implementation
+from samefit.plan import Selection, select
+from samefit.prepared import PreparedCell
+from samefit.session import Session
+from samefit.study import Study
+
+_NEURAL = ("jax", "keras", "torch")
+_TARGETS = {
+    "jax": {"logistic": 2, "tanh": 1.5, "softmax": 1.5},
+    "keras": {"logistic": 150, "tanh": 150, "softmax": 150},
+    "torch": {"logistic": 10, "tanh": 25, "softmax": 5},
+}
+_MLE_TARGET = 5
+_GPU_TARGET, _GPU_MLE_TARGET = 10, 20
+_FIFTY = "logistic-50"
+STUDIES = (*DEFAULT_STUDIES, "wide", _FIFTY)
+
+
+def _peer(backend: str, *packages: str) -> Implementation:
+    switches = {"KERAS_BACKEND": "tensorflow"}
+    return Implementation(f"benchmarks.peers.{backend}", packages, switches=lambda _: switches)
+
+
+_SCANS = {
+    "lax.scan, gather each step": _peer("plain_scan:GatherEachStep", "jax"),
+    "lax.scan, gather each epoch": _peer("plain_scan:GatherEachEpoch", "jax"),
+}
+_COMPILED_FIT = "model.fit, XLA, an epoch per call"
+_PEERS = _SCANS | {_COMPILED_FIT: _peer("compiled_fit:CompiledFit", "keras")}
+
+# Our contenders, theirs, and the target ratio.
+Comparison = tuple[list[str], list[str], float | None]
+
+
+def compare(studies: list[str], **options: str | None) -> Iterator[list[str]]:
+    selection = _select(studies, **options)
+    with Session(selection) as session:
+        groups = defaultdict(dict)
+        for cell in session.cells():
+            if _is_compared(cell):
+                groups[cell.study, cell.rows, cell.method][_name(cell)] = cell
+        for (study, rows, method), cells in groups.items():
+            print(study, rows, method, file=sys.stderr)
+            for row in _compare(session, selection.studies[study], cells):
+                yield [study, f"{rows:,}", *row]
+
+
+def _select(studies: list[str], device: str, impl: str | None, **options: str | None) -> Selection:
+    installed = [
+        name
+        for name in _NEURAL
+        if not registry.not_installed(name, registry.load_implementation(name))
+    ]
+    selection = select(impl=impl or installed, mode="stock,tuned", device=device, **options)
+    names = studies or (DEFAULT_STUDIES if device == "cpu" else STUDIES)
+    return replace(
+        selection,
+        studies={it: LOGISTIC_50 if it == _FIFTY else registry.load_study(it) for it in names},
+        implementations=selection.implementations | (_PEERS if device == "cpu" else {}),
+    )
+
+
+def _is_compared(cell: Cell) -> bool:
+    if cell.method == "sgd":
+        return cell.study != _FIFTY
+    # No classical library fits hidden layers.
+    return cell.mode == "tuned" and cell.study not in ("tanh", "wide")
+
+
+def _name(cell: Cell) -> str:
+    if cell.impl in _PEERS:
+        return cell.impl
+    if (cell.method, cell.mode) == ("sgd", "stock"):
+        return {"keras": "model.fit", "torch": "eager loop"}.get(cell.impl, f"{cell.impl} stock")
+    return f"{cell.impl} {cell.mode} {cell.method}"
+
+
+def _sgd_comparisons(cells: dict[str, Cell]) -> Iterator[Comparison]:
+    stock = {cell.impl: name for name, cell in cells.items() if cell.mode == "stock"}
+    for name, cell in cells.items():
+        if cell.mode != "tuned":
+            continue
+        if cell.setup.on_gpu:
+            # `wide` is bound by arithmetic, which is the same in both modes.
+            yield [name], [stock[cell.impl]], None if cell.study == "wide" else _GPU_TARGET
+            continue
+        peers = list(_SCANS) if cell.impl == "jax" else [stock[cell.impl]]
+        yield [name], peers, _TARGETS.get(cell.impl, {}).get(cell.study)
+        if cell.impl == "keras":
+            yield [name], [_COMPILED_FIT], None
+
+
+def _compare(session: Session, study: Study, cells: dict[str, Cell]) -> Iterator[list[str]]:
+    cell, samplers = next(iter(cells.values())), {}
+    if cell.method == "sgd":
+        comparisons = list(_sgd_comparisons(cells))
+    else:
+        samplers = dict(
+            classical.contenders(study, session.judge(cell), cell.seed, session.threads)
+        )
+        gpu_target = _GPU_MLE_TARGET if cell.study == _FIFTY else None
+        target = gpu_target if cell.setup.on_gpu else _MLE_TARGET
+        comparisons = [(list(cells), list(samplers), target)]
+
+    with ExitStack() as stack:
+        for name in dict.fromkeys(
+            name for ours, theirs, _ in comparisons for name in ours + theirs
+        ):
+            if name in cells:
+                prepared = stack.enter_context(session.prepare(cells[name]))
+                samplers[name] = partial(_sample, prepared)
+                samplers[name]()  # Compiles.
+        seconds = interleave(samplers)
+
+    for ours, theirs, target in comparisons:
+        yield from ratio_rows(seconds, ours, theirs, target)
+
+
+def _sample(prepared: PreparedCell) -> float:
+    sample = prepared.fit()
+    prepared.verify(sample)
+    return sample.seconds
