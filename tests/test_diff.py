@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samefit
-from samefit.divergence.causes import CAUSES
+from samefit.divergence.causes import CAUSES, UNLISTED
 from samefit.errors import ExitStatus
 from samefit.testing import assert_same_fit
 from tests.conftest import ROOT
@@ -84,11 +84,25 @@ def test_tf32_is_recognised():
     assert (found.first_step, found.cause, "TF32" in found.explanation) == (1, "precision", True)
 
 
-@pytest.mark.parametrize("pull", [np.sign, np.negative, lambda g: g + 0.003, lambda g: g * abs(g)])
+@pytest.mark.parametrize("pull", [np.sign, lambda g: g + 0.003, lambda g: g * abs(g)])
 def test_an_unlisted_fault_gets_its_step_and_evidence_and_no_cause(pull):
     found = diff(partial(by_hand, pull=pull))
     assert (found.first_step, found.cause) == (1, None)
     assert "and should move" in found.explanation
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_adam_made_anew_at_each_step_is_not_taken_for_a_listed_cause(dtype):
+    found = diff(
+        partial(by_hand, pull=lambda g: g / (abs(g) + 1e-8)), optimizer="adam", dtype=dtype
+    )
+    assert (found.first_step, found.cause) == (2, None)
+    assert "reset at every step" in found.explanation
+
+
+def test_no_step_at_all_is_frozen_weights_and_nothing_else():
+    found = diff(lambda problem: problem.weights)
+    assert (found.cause, found.coinciding) == ("frozen-weights", [])
 
 
 def test_the_side_that_strayed_is_named_and_a_shared_fault_is_mentioned():
@@ -183,7 +197,7 @@ def test_an_implementation_is_followed_into_a_later_epoch(install):
 def test_every_cause_is_documented():
     page = (ROOT / "docs/diff.md").read_text(encoding="utf-8").partition("## Causes")[2]
     assert sorted(re.findall(r"^\| `([a-z-]+)` \|", page.partition("## `")[0], re.M)) == sorted(
-        CAUSES
+        CAUSES.keys() - {UNLISTED}
     )
 
 

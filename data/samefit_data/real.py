@@ -7,7 +7,7 @@ from importlib.resources import files
 import numpy as np
 
 from samefit.hypothesis import Hypothesis, Layer
-from samefit.study import Data, Recipe, Study, table_drawer
+from samefit.study import Data, Published, Recipe, Study, table_drawer
 
 _SCORES = (
     "clump_thickness", "size_uniformity", "shape_uniformity", "marginal_adhesion", "cell_size",
@@ -69,6 +69,34 @@ BIOPSY_KERAS = replace(
     remark="That unseeded run had an accuracy of 0.9477 on these rows, and 0.9951 on the 205 "
     "further ones. The ones repeat the bias, and the recipe stops far from the optimum. "
     + _BIOPSY_CREDIT,
+)
+
+BIOPSY_683 = replace(
+    BIOPSY,
+    summary="biopsy as a published Bayesian fit had it: each 0 or 1 a count out of 683 trials",
+    methods=("bayes",),
+    trials=_COMPLETE_ROWS,
+    published=(
+        Published(
+            "5,000 draws of that model",
+            (
+                -10.00825,
+                0.12156,
+                0.0568,
+                0.02538,
+                0.01947,
+                0.02885,
+                0.12853,
+                0.0381,
+                0.04888,
+                -0.02137,
+            ),
+        ),
+    ),
+    remark="This model is a mistake. Each row is one biopsy, so it has one trial; 683 is the "
+    "number of rows. As written, even a malignant tumour counts as 1 success in 683, so no "
+    "probability can rise much above 1/683. To stay under that ceiling the slopes flatten, and "
+    "the odds ratios shrink toward 1. The study biopsy has the right model. " + _BIOPSY_CREDIT,
 )
 
 IRIS = Study(

@@ -1,6 +1,6 @@
 """JAX, with flax's layers and optax's losses and optimiser."""
 
-from samefit.cell import CHOICES, MODES, OPTIMIZERS
+from samefit.cell import CHOICES, EVERY_METHOD, MODES, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.hypothesis import EVERY_PART
 from samefit_runtime.on_jax import GPU_REQUIREMENT, jax_switches
@@ -8,7 +8,8 @@ from samefit_runtime.on_jax import GPU_REQUIREMENT, jax_switches
 IMPLEMENTATION = Implementation(
     backend="samefit_jax.backend:JaxBackend",
     packages=("jax", "jaxlib", "flax", "optax"),
-    summary="flax layers, optax losses and optimisers",
+    summary="flax layers, optax losses and optimisers, BlackJAX",
+    methods=EVERY_METHOD,
     modes=MODES,
     choices=CHOICES,
     optimizers=OPTIMIZERS,

@@ -17,7 +17,7 @@ OPTIMIZERS = ("sgd", "momentum", "nesterov", "adam", "rmsprop")
 CHOICES = ("tf32", "deterministic")
 
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
-DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64"}
+DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64", "bayes": "float64"}
 DEFAULT_OUT = "reports"
 DEFAULT_THRESHOLD = "5%"
 DEFAULT_TIMEOUT_SECONDS = 600

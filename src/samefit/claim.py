@@ -11,6 +11,8 @@ from samefit.hypothesis import Array
 from samefit.problem import Problem
 from samefit.study import Data
 
+Kind = Literal["line", "thin", "dashes", "points"]
+
 
 @dataclass(frozen=True, eq=False)
 class Answer:
@@ -30,12 +32,10 @@ class Line:
     name: str
     x: list[float]
     y: list[float]
-    kind: Literal["line", "dashes", "points"] = "line"
+    kind: Kind = "line"
 
     @staticmethod
-    def of(
-        name: str, x: ArrayLike, y: ArrayLike, kind: Literal["line", "dashes", "points"] = "line"
-    ) -> "Line":
+    def of(name: str, x: ArrayLike, y: ArrayLike, kind: Kind = "line") -> "Line":
         short = ([float(f"{value:.5g}") for value in np.ravel(it)] for it in (x, y))
         return Line(name, next(short), next(short), kind)
 

@@ -76,6 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     run = add_command("run", "Fit, verify and time studies.")
     _add_run_options(run)
     run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
+    _add_draws(run)
     compare = add_command("compare", "Do two sides give the same answers, at the same speed?")
     compare.add_argument(
         "base",
@@ -140,7 +141,8 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
     for name, meaning in {
         "impl": "jax, keras, torch, statsmodels (the default, where installed), keras-jax, "
         "keras-torch, or your own file.py:function",
-        "method": "sgd follows the recipe, mle goes to the optimum (default: both)",
+        "method": "sgd follows the recipe, mle goes to the optimum (default: both), bayes "
+        "draws from the posterior",
         "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
         "device": "cpu, gpu, or a card such as gpu:1 (default: cpu, and gpu if one is found)",
         "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
@@ -153,6 +155,7 @@ def _add_run_options(run: argparse.ArgumentParser) -> None:
         help="such as 1e6, or a ladder such as 1e3,1e5,1e7 (default: 100000)",
     )
     _add_recipe_options(run)
+    _add_prior(run)
     choices = run.add_argument_group("arithmetic", "The cost of each is measured and reported.")
     choices.add_argument(
         "--precision", metavar="NAME", help="full (the default), or tf32 for float32 sgd on a GPU"
@@ -194,6 +197,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
         "formula", metavar="FORMULA", help='"y ~ a + b", "y ~ ." or "successes + failures ~ x"'
     )
     for name, (value, meaning) in {
+        "method": ("NAME", "mle (the default), or bayes for a binomial model"),
         "family": ("NAME", "binomial, multinomial or gaussian (default: by the response)"),
         "weights": ("COLUMN", "how many times each row counts"),
         "l2": ("N", "a penalty on the standardised slopes, such as 0.01"),
@@ -201,12 +205,15 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
         "holdout": ("N", "a share or count of rows to test on (default: 0.2 with --hidden)"),
         "impl": ("NAMES", "fit it in jax, keras, torch or statsmodels too, and compare"),
         "predict": ("TABLE", "write probabilities for its rows, under --out"),
+        "device": ("NAME", "for bayes: cpu (the default), gpu, or a card such as gpu:1"),
         "sheet": ("NAME", "of a workbook (default: the one with these columns)"),
         "decimal": ("MARK", ". or , where the table does not show which"),
     }.items():
         fit.add_argument(f"--{name}", metavar=value, help=meaning)
     fit.add_argument("--threshold", metavar="P", default=0.5, help="default: %(default)s")
-    fit.add_argument("--seed", metavar="N", default=1, help="for --hidden and --holdout")
+    fit.add_argument("--seed", metavar="N", default=1, help="for --hidden, --holdout and bayes")
+    _add_prior(fit)
+    _add_draws(fit)
     fit.add_argument(
         "--report", metavar="FILE", nargs="?", const="", help="write a page (default: under --out)"
     )
@@ -224,6 +231,14 @@ def _add_shared_options(command: argparse.ArgumentParser) -> None:
         help="where results are stored (default: %(default)s)",
     )
     command.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
+
+
+def _add_prior(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--prior-sd", metavar="N", help="of bayes's normal priors (default: 10)")
+
+
+def _add_draws(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--draws", metavar="FILE.nc", help="save bayes's draws, for ArviZ")
 
 
 def _add_timeout(command: argparse.ArgumentParser) -> None:

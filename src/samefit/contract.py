@@ -17,10 +17,10 @@ class Outcome:
     """The result of one fit, on the host.
 
     `path` holds packed weights in the dtype that was computed in: one line per epoch for `sgd`,
-    a single line for `mle`. `device` is the kind that the framework says holds them.
-    `threads` is given if the fit kept to fewer than it was allowed, and `compile_cache` if it
-    keeps compiled code on disk. A fit that can give only its last line has `earlier`, which is
-    called off the clock for the others.
+    a single line for `mle`, and each chain's draws in turn for `bayes`. `device` is the kind that
+    the framework says holds them. `threads` is given if the fit kept to fewer than it was allowed,
+    and `compile_cache` if it keeps compiled code on disk. A fit that can give only its last line
+    has `earlier`, which is called off the clock for the others.
     """
 
     path: Array
@@ -28,6 +28,7 @@ class Outcome:
     threads: int | None = None
     compile_cache: Literal["cold", "warm"] | None = None
     earlier: Callable[[], list[Array]] | None = None
+    divergences: int = 0
 
 
 Fit = Callable[[], Outcome]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from samefit.cell import Cell
 from samefit.checks import equivalence
-from samefit.diagnostics import describe_fit
+from samefit.checks.posterior import PosteriorJudge
 from samefit.errors import CellError, NotApplicableError, OutOfMemoryError
 from samefit.evidence import Cost
 from samefit.prepared import WrongAnswerError
@@ -39,7 +39,7 @@ def failure(session: Session, cell: Cell, error: Exception) -> CellResult:
     if isinstance(error, WrongAnswerError):
         judge = session.judge(cell)
         verdict = judge.with_figures(error.verdict, error.path)
-        diagnostics = describe_fit(judge.problem, error.path)
+        diagnostics = judge.describe(error.path)
         return CellResult(cell, "failed", str(error), verdict, diagnostics=diagnostics)
     if isinstance(error, OutOfMemoryError | MemoryError):
         on_card = cell.setup.on_gpu and isinstance(error, OutOfMemoryError)
@@ -80,7 +80,8 @@ def _verify_and_time(session: Session, cell: Cell) -> CellResult:
         "passed",
         verdict=judge.with_figures(verdict, path),
         timing=timing,
-        diagnostics=describe_fit(judge.problem, path),
+        diagnostics=judge.describe(path),
         evidence=steady.evidence,
         path=path,
+        draws=judge.draws_of(path) if isinstance(judge, PosteriorJudge) else None,
     )

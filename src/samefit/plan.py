@@ -14,6 +14,7 @@ from samefit.cell import (
     DEFAULT_STUDIES,
     DEVICES,
     DTYPES,
+    EVERY_METHOD,
     METHODS,
     MODES,
     PRECISIONS,
@@ -55,13 +56,10 @@ class Selection:
 
     def study_for(self, name: str, impl: str | None = None) -> Study:
         """With the recipe that was asked for, in an implementation's own formula."""
-        study, changes = self.studies[name], dict(self.recipe_changes)
-        if (depth := changes.pop("depth", None)) and study.at_depth:
-            study = study.at_depth(depth)
-        recipe = recipes.with_changes(study.recipe, changes)
-        if impl in self.implementations:
-            recipe = self.implementations[impl].own(recipe)
-        return replace(study, recipe=recipe)
+        study = recipes.study_with(self.studies[name], self.recipe_changes)
+        if impl not in self.implementations:
+            return study
+        return replace(study, recipe=self.implementations[impl].own(study.recipe))
 
     def options(self) -> dict[str, Any]:
         """The arguments of `select` that make this selection."""
@@ -83,10 +81,10 @@ class Selection:
         """Cells by study, rows and then method, since those that share these share a problem."""
         for name, study in self.studies.items():
             seed = study.seed if self.seed is None else self.seed
-            changes = recipes.describe_changes(study, self.study_for(name))
             for rows, method, (impl, implementation) in product(
                 self.rows or [study.rows], self.methods, self.implementations.items()
             ):
+                changes = recipes.describe_changes(study, self.study_for(name), method)
                 # An implementation runs under any mode or choice, and reports what it really did.
                 modes = implementation.modes if len(implementation.modes) == 1 else self.modes
                 honoured = implementation.choices
@@ -101,7 +99,7 @@ class Selection:
                     suits_tf32 = (method, kind_of(device), dtype) == ("sgd", "gpu", "float32")
                     precision = self.precision if suits_tf32 and "tf32" in honoured else "full"
                     key = name, impl, method, mode, device, dtype, rows, seed
-                    yield Cell(*key, precision, deterministic, changes * (method == "sgd"))
+                    yield Cell(*key, precision, deterministic, changes)
 
     def why_not_applicable(self, cell: Cell, implementation: Implementation) -> str | None:
         for asked, offered in (
@@ -122,6 +120,11 @@ class Selection:
             return f"{cell.study} has no {cell.method}, only {' and '.join(study.methods)}"
         if cell.method == "mle" and not study.is_identified:
             return f"{cell.study} has no single optimum: its weights are not identified"
+        if cell.method == "bayes" and (
+            study.hypothesis.likelihood,
+            len(study.hypothesis.layers),
+        ) != ("bernoulli", 1):
+            return f"bayes is for one sigmoid unit, which {cell.study} is not"
         if lacking := sorted(study.hypothesis.parts - set(implementation.parts)):
             return f"{cell.impl} cannot build a {lacking[0]} model"
         return None
@@ -154,14 +157,19 @@ def select(
         chosen = studies
     else:
         chosen = {name: load_study(name) for name in _study_names(studies, 1 if own else None)}
-    usual_methods = ["sgd"] if own and set(own) == set(named) else list(METHODS)
+    usual_methods = (
+        ["sgd"]
+        if own and set(own) == set(named)
+        else [it for it in METHODS if any(it in study.methods for study in chosen.values())]
+        or ["bayes"]
+    )
     if precision is not None:
         require_known("precision", precision, PRECISIONS)
     selection = Selection(
         studies=chosen,
         implementations={name: it for name, it in loaded.items() if named or it.runs_by_default},
         implementations_named=bool(named),
-        methods=_choose("method", method, METHODS) or usual_methods,
+        methods=_choose("method", method, EVERY_METHOD) or usual_methods,
         modes=_choose("mode", mode, MODES) or ["tuned"],
         devices=_devices(device),
         dtypes=_choose("dtype", dtype, DTYPES),

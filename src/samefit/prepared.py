@@ -6,8 +6,8 @@ from functools import partial
 from typing import Self
 
 from samefit.cell import Cell
-from samefit.checks.check import Check
-from samefit.checks.judge import Judge, Verdict
+from samefit.checks.check import Check, Verdict
+from samefit.checks.posterior import AnyJudge
 from samefit.contract import Outcome
 from samefit.errors import CellError
 from samefit.functions import names_a_function
@@ -53,7 +53,7 @@ class WrongAnswerError(Exception):
 class PreparedCell:
     """A cell whose data is on its device, in a worker, ready to be fitted any number of times."""
 
-    def __init__(self, cell: Cell, judge: Judge, worker: Worker, facts: WorkerFacts) -> None:
+    def __init__(self, cell: Cell, judge: AnyJudge, worker: Worker, facts: WorkerFacts) -> None:
         self.facts, self.worker = facts, worker
         self.cell, self._judge = cell, judge
         self._verdicts: dict[str, Verdict] = {}
@@ -100,6 +100,7 @@ class PreparedCell:
                 tf32=tf32,
                 restarts=names_a_function(self.cell.impl),
                 own_loss=self._own_loss,
+                divergences=sample.outcome.divergences,
             )
         verdict = self._verdicts[answer]
         if self.cell.deterministic and not self.bit_identical:

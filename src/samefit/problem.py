@@ -18,6 +18,8 @@ class Problem:
 
     For `mle`, a `penalty` P adds `w @ P @ w / 2` to the mean loss, where w is the identified
     weights.
+    For `bayes`, P times the rows is the prior's precision; `y` counts successes in `trials`, if
+    there are any; and each chain takes `draws` from the sampler's `seed`.
     """
 
     hypothesis: Hypothesis
@@ -27,6 +29,9 @@ class Problem:
     start: Array
     order: Array
     penalty: Array | None = None
+    trials: Array | None = None
+    draws: int = 0
+    seed: int = 0
 
     @property
     def weights(self) -> list[Array]:

@@ -1,7 +1,7 @@
-"""A study's recipe, and a chain's depth, with the changes that a user asks for."""
+"""A study's recipe, depth and prior, with the changes that a user asks for."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from samefit.cell import OPTIMIZERS
@@ -15,8 +15,10 @@ _REAL = {
     "l2": (0, 1e6),
     "momentum": (0, 0.9999),
     "epsilon": (1e-30, 1e3),
+    "prior_sd": (1e-12, 1e12),
 }
 OPTIONS = ("optimizer", *_REAL, *_WHOLE)
+RECIPE_OPTIONS = tuple(name for name in OPTIONS if name not in ("depth", "prior_sd"))
 
 _MOMENTUM, _ADAPTIVE_RATE = 0.9, 0.01
 _MAX_STEPS = 20_000_000
@@ -61,12 +63,22 @@ def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
     return replace(changed, learning_rate=float(f"{rate:.6g}"))
 
 
-def describe_changes(own: Study, changed: Study) -> str:
+def study_with(study: Study, changes: Mapping[str, Any]) -> Study:
+    if "depth" in changes and study.at_depth:
+        study = study.at_depth(changes["depth"])
+    recipe = with_changes(study.recipe, {it: changes[it] for it in RECIPE_OPTIONS if it in changes})
+    return replace(study, recipe=recipe, prior_sd=changes.get("prior_sd", study.prior_sd))
+
+
+def describe_changes(own: Study, changed: Study, method: str) -> str:
+    """Those that concern this method."""
     before, after = (
-        vars(it.recipe) | {"depth": len(it.hypothesis.layers)} for it in (own, changed)
+        asdict(it.recipe) | {"depth": len(it.hypothesis.layers), "prior_sd": it.prior_sd}
+        for it in (own, changed)
     )
+    names = {"sgd": (*RECIPE_OPTIONS, "depth"), "bayes": ("prior_sd",)}.get(method, ())
     return " ".join(
-        f"{name.replace('_', '-')}={after[name]}" for name in OPTIONS if after[name] != before[name]
+        f"{name.replace('_', '-')}={after[name]}" for name in names if after[name] != before[name]
     )
 
 

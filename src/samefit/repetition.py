@@ -125,7 +125,9 @@ def _study_of(run: StoredRun, name: str) -> Study:
     study = study_of(stored.definition, name) if stored.definition else plan.load_study(name)
     if study.at_depth:
         study = study.at_depth(len(stored.hypothesis.layers))
-    return replace(study, recipe=stored.recipe)
+    return replace(
+        study, recipe=stored.recipe, prior_sd=run.recipe_changes.get("prior_sd", study.prior_sd)
+    )
 
 
 def _compare(before: Point, after: Point) -> ReplayedCell:
@@ -163,6 +165,6 @@ def _within_rounding(old: StoredCell, new: StoredCell, gap: float | None) -> boo
         if old.deviance is None or new.deviance is None:
             return old.deviance == new.deviance
         return abs(new.deviance - old.deviance) <= tolerance * old.deviance
-    if old.method == "mle":
+    if old.method != "sgd":
         return (new.gap_to(old) or gap) <= 2 * optimum.TOLERANCE[old.dtype]
     return gap <= _TOLERANCES_APART * tolerance * path.scale_of(np.array(old.weights))

@@ -10,7 +10,7 @@ from statistics import median
 from typing import Any, get_args
 
 from samefit.cell import Cell, Status
-from samefit.checks.judge import Verdict
+from samefit.checks.check import Verdict
 from samefit.errors import ExitStatus
 from samefit.evidence import Cost, Evidence
 from samefit.hypothesis import Array
@@ -58,7 +58,9 @@ class Timing:
 
 @dataclass(frozen=True)
 class CellResult:
-    """Only a cell that passed has a `timing` and `evidence`, and a `path`, which is not stored."""
+    """Only a cell that passed has a `timing` and `evidence`, a `path` and any `draws`. The last two
+    are not stored.
+    """
 
     cell: Cell
     status: Status
@@ -69,6 +71,7 @@ class CellResult:
     evidence: Evidence | None = None
     cost: Cost | None = None
     path: Array | None = field(default=None, compare=False, repr=False)
+    draws: Array | None = field(default=None, compare=False, repr=False)
 
     @property
     def warnings(self) -> list[str]:

@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 from samefit import registry
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS, DEVICES, Cell, Setup, kind_of
 from samefit.checks.judge import Judge
+from samefit.checks.posterior import AnyJudge, PosteriorJudge
 from samefit.contract import Implementation
 from samefit.errors import CellError, NotApplicableError
 from samefit.gpu.cards import find_card, why_no_gpu
@@ -18,7 +19,7 @@ from samefit.machine import usable_cores
 from samefit.plan import Selection
 from samefit.prepared import PreparedCell
 from samefit.quantities import Number, whole_number
-from samefit.study import Recipe
+from samefit.study import Recipe, Study
 from samefit.workers.launch import HERE, Launch, Origin
 from samefit.workers.pool import WorkerFacts, WorkerPool
 from samefit.workers.worker import Worker
@@ -51,7 +52,7 @@ class Session:
         self.workers: dict[tuple[str, Setup], WorkerFacts] = {}
         self._selection, self._lazy = selection, lazy
         self._pool = WorkerPool(threads=self.threads, timeout=self.timeout)
-        self._judges: dict[tuple[str, str, int, Recipe], Judge] = {}
+        self._judges: dict[tuple[str, str, int, Recipe], AnyJudge] = {}
         self._judging = threading.Lock()
         self._witnesses: dict[str, Witness] = {}
 
@@ -78,11 +79,13 @@ class Session:
             notes.append("--precision tf32 changed nothing: it is for float32 sgd on a GPU")
         if self._selection.deterministic and not any(cell.deterministic for cell in self.cells()):
             notes.append("--deterministic changed nothing: these implementations have no switch")
-        if self._selection.recipe_changes and "sgd" not in self._selection.methods:
-            notes.append("the recipe's options changed nothing: they are for sgd")
+        for name in self._selection.recipe_changes:
+            method = "bayes" if name == "prior_sd" else "sgd"
+            if method not in self._selection.methods:
+                notes.append(f"--{name.replace('_', '-')} changed nothing: it is for {method}")
         return notes
 
-    def judge(self, cell: Cell) -> Judge:
+    def judge(self, cell: Cell) -> AnyJudge:
         """Earlier judges are kept only while they are small, as a problem can take gigabytes."""
         study = self._selection.study_for(cell.study, cell.impl if cell.method == "sgd" else None)
         key = cell.study, cell.method, cell.rows, study.recipe
@@ -93,16 +96,10 @@ class Session:
                     self._judges.clear()
                 wide = study.hypothesis.size >= _MIN_WEIGHTS_FOR_THREADS
                 with threadpool_limits(self.threads) if wide else contextlib.nullcontext():
-                    self._judges[key] = Judge(
-                        study,
-                        cell.method,
-                        seed=cell.seed,
-                        rows=cell.rows,
-                        as_designed=not cell.recipe_changes,
-                    )
+                    self._judges[key] = _judge_of(study, cell)
             return self._judges[key]
 
-    def usual_judge(self, cell: Cell) -> Judge:
+    def usual_judge(self, cell: Cell) -> AnyJudge:
         """By the recipe's formula, even if the cell's implementation has its own."""
         return self.judge(replace(cell, impl=""))
 
@@ -165,3 +162,11 @@ class Session:
         for key, launch in launches.items():
             with contextlib.suppress(CellError):
                 self.workers[key] = self._pool.facts(launch)
+
+
+def _judge_of(study: Study, cell: Cell) -> AnyJudge:
+    if cell.method == "bayes":
+        return PosteriorJudge.of(study, seed=cell.seed, rows=cell.rows)
+    return Judge(
+        study, cell.method, seed=cell.seed, rows=cell.rows, as_designed=not cell.recipe_changes
+    )

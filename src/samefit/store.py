@@ -35,13 +35,13 @@ def _require_writable(folder: Path, action: str, advice: str) -> None:
         raise UsageError(f"cannot {action}: {error.strerror}. {advice}") from error
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str | bytes) -> None:
     """Whatever happens, `path` holds either all of its old text or all of the new."""
     path = path.resolve()  # A link stays a link.
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        with partial.open("w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
+        with partial.open("wb") as file:
+            file.write(text.encode(errors="replace") if isinstance(text, str) else text)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -9,6 +9,7 @@ import numpy as np
 
 from samefit.cell import EVERY_METHOD
 from samefit.hypothesis import Array, Hypothesis
+from samefit.posterior import PRIOR_SD
 
 if TYPE_CHECKING:
     from samefit.claim import Claim
@@ -101,6 +102,7 @@ class Study:
     `rival` names a study that fits another model to the same rows; the report draws both.
     A real table `is_table`: it has no more than its `rows`, and its further rows are its own.
     `start` replaces the random starting weights. `definition` is a study file's content.
+    For `bayes`, each `y` is a count out of `trials`.
     """
 
     summary: str
@@ -119,6 +121,8 @@ class Study:
     start: tuple[float, ...] | None = None
     claim: "type[Claim] | None" = None
     at_depth: "Callable[[int], Study] | None" = None
+    prior_sd: float = PRIOR_SD
+    trials: int = 1
     remark: str = ""
     definition: dict[str, Any] | None = None
 

@@ -84,11 +84,11 @@ def study_of(definition: dict[str, Any], name: str) -> Study:
         if isinstance(generator := definition.get("generator"), dict):
             _require_keys(generator, _Generator)
             features = generator.get("features")
-            for feature in features.values() if isinstance(features, dict) else ():
-                _require_keys(feature, _Feature)
-        given = msgspec.convert(definition, _Definition)
+            for label, feature in features.items() if isinstance(features, dict) else ():
+                _require_feature(label, feature)
+        given = msgspec.convert(definition, _Definition, strict=False)
         for key in given.recipe:
-            require_known("key", key, [it for it in recipes.OPTIONS if it != "depth"])
+            require_known("key", key, recipes.RECIPE_OPTIONS)
         recipe = recipes.with_changes(_USUAL_RECIPE, recipes.checked_changes(given.recipe))
         if given.generator and not (given.table or given.formula):
             parts = _simulated(given, given.generator)
@@ -104,6 +104,15 @@ def study_of(definition: dict[str, Any], name: str) -> Study:
 def _require_keys(given: object, kind: type[Struct]) -> None:
     for key in given if isinstance(given, dict) else ():
         require_known("key", key, kind.__struct_fields__)
+
+
+def _require_feature(name: str, given: object) -> None:
+    """msgspec's own message would not say which."""
+    try:
+        _require_keys(given, _Feature)
+        msgspec.convert(given, _Feature, strict=False)
+    except (UsageError, msgspec.ValidationError) as error:
+        raise UsageError(f"for the feature {name}: {error}") from None
 
 
 def _hypothesis(given: _Definition, features: int, family: str, classes: int) -> Hypothesis:

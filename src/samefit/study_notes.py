@@ -9,6 +9,7 @@ import numpy as np
 from samefit import diagnostics, registry
 from samefit.cell import Cell
 from samefit.checks.judge import Judge
+from samefit.checks.posterior import AnyJudge
 from samefit.errors import CellError, NotApplicableError
 from samefit.plan import Selection
 from samefit.results import CellResult, Run
@@ -16,7 +17,7 @@ from samefit.session import Session
 from samefit.study import EPSILON_PLACES
 
 
-def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> None:
+def note_study(record: Run, selection: Selection, judge: AnyJudge, cell: Cell) -> None:
     """Describe a study in the run, once it has an answer. Of a ladder, the top rung is kept."""
     study, problem = selection.study_for(cell.study), judge.problem
     below = record.studies.get(cell.study, {})
@@ -36,15 +37,22 @@ def note_study(record: Run, selection: Selection, judge: Judge, cell: Cell) -> N
     if "optimum_loss" not in described and (cell.method == "mle" or "mle" not in selection.methods):
         described["optimum_loss"] = None
         with contextlib.suppress(CellError):
-            if judge.optimum is not None:
+            if isinstance(judge, Judge) and judge.optimum is not None:
                 described["optimum_loss"] = diagnostics.mean_loss(problem, judge.optimum)
 
 
-def note_claim(record: Run, selection: Selection, judge: Judge, result: CellResult) -> None:
+def note_claim(record: Run, selection: Selection, judge: AnyJudge, result: CellResult) -> None:
     """Its figures are drawn from a verified fit, and by preference from one at the optimum."""
     claim, described = selection.studies[result.cell.study].claim, record.studies[result.cell.study]
     drawn = described.get("claim", {}).get("method")
-    if claim and result.path is not None and drawn not in ("mle", result.cell.method):
+    tested = any(it.name == "claim" and it.status == "passed" for it in result.verdict.checks)
+    if (
+        claim
+        and tested
+        and isinstance(judge, Judge)
+        and result.path is not None
+        and drawn not in ("mle", result.cell.method)
+    ):
         described["claim"] = {
             "statement": claim.statement,
             "impl": result.cell.impl,
@@ -58,7 +66,10 @@ def note_formula(record: Run, selection: Selection, session: Session, cell: Cell
     usual = selection.study_for(cell.study).recipe
     own = session.judge(cell)
     if cell.method == "sgd" and own.problem.recipe != usual:
-        gap = np.abs(own.expected - session.usual_judge(cell).expected).max()
+        theirs = session.usual_judge(cell)
+        assert isinstance(own, Judge)
+        assert isinstance(theirs, Judge)
+        gap = np.abs(own.expected - theirs.expected).max()
         note = (
             f"{cell.impl} is checked against its own {usual.optimizer} formula, in which "
             f"{EPSILON_PLACES[own.problem.recipe.epsilon_place]}; on {cell.study}, with "

@@ -1,16 +1,19 @@
 """A judge holds one problem and the reference's answer to it, and applies the checks."""
 
+import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from samefit.checks import claim, equivalence, optimum, path, recovery
-from samefit.checks.check import Check
+from samefit.checks.check import Check, Verdict
 from samefit.checks.equivalence import Predictions
 from samefit.claim import Answer, Figure
-from samefit.errors import NotApplicableError
+from samefit.diagnostics import describe_fit
+from samefit.errors import NotApplicableError, TableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
 from samefit.reference import network
@@ -35,34 +38,13 @@ class NoOptimumError(NotApplicableError):
         super().__init__(f"with --rows {rows} the likelihood has no single finite maximum")
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The figures are those of the final weights, on the fitted rows."""
-
-    checks: tuple[Check, ...]
-    estimate: tuple[float, ...] = ()
-    std_error: tuple[float, ...] = ()
-    accuracy: float | None = None
-    deviance: float | None = None
-    further_accuracy: float | None = None
-
-    def measured(self, check_name: str) -> dict[str, float]:
-        return next(check.measured for check in self.checks if check.name == check_name)
-
-    @property
-    def failure(self) -> str | None:
-        """What the first failed check found."""
-        failed = (check for check in self.checks if check.status == "failed")
-        return next((f"{check.name}: {check.detail}" for check in failed), None)
-
-
 class Judge:
     """Judges every cell of one study and method, on one set of rows."""
 
     def __init__(
         self, study: Study, method: str, *, seed: int, rows: int, as_designed: bool = True
     ) -> None:
-        """Only with its recipe `as_designed`, and enough rows, must `sgd` bear out a claim."""
+        """Only with its recipe `as_designed`, and its own rows, must `sgd` bear out a claim."""
         self.problem, self._further = draw_problem(study, method, seed=seed, rows=rows)
         self._study, self._method = study, method
         self._identified = study.is_identified
@@ -72,7 +54,7 @@ class Judge:
         matrix, offset = study.units
         self._truth = None if study.truth is None else np.linalg.solve(matrix, study.truth - offset)
         self._claim = study.claim(self.problem, self._further) if study.claim else None
-        self._as_designed = as_designed and rows >= study.rows
+        self._as_designed = as_designed and rows == study.rows
         if method == "sgd":
             with np.errstate(all="ignore"):
                 self.expected = replay(self.problem)
@@ -111,6 +93,7 @@ class Judge:
         tf32: bool = False,
         restarts: bool = False,
         own_loss: Callable[[Array], float | None] = lambda weights: None,
+        divergences: int = 0,
     ) -> Verdict:
         """Judge an outcome's path. `refit` runs the same cell on another problem."""
         if not np.isfinite(found).all():
@@ -168,7 +151,14 @@ class Judge:
             )
 
     def figures(self, found: Array) -> list[Figure]:
-        return self._claim.figures(self._answer(found, lambda weights: None)) if self._claim else []
+        """Of the claim. Too few rows may have no classical fit to draw."""
+        with contextlib.suppress(TableError), np.errstate(all="ignore"):
+            if self._claim:
+                return self._claim.figures(self._answer(found, lambda weights: None))
+        return []
+
+    def describe(self, found: Array) -> dict[str, Any] | None:
+        return describe_fit(self.problem, found)
 
     @property
     def _unit(self) -> float:
@@ -190,7 +180,12 @@ class Judge:
             return []
         if self._has_optimum and (self._covariance is None or self.optimum is None):
             return [Check(claim.NAME, "skipped", "too few rows to determine the weights")]
-        check = claim.check_claim(self._claim, self._answer(found, own_loss))
+        try:
+            check = claim.check_claim(self._claim, self._answer(found, own_loss))
+        except TableError as refusal:
+            return [
+                Check(claim.NAME, "skipped", f"these rows have no classical fit ({refusal.cause})")
+            ]
         if check.status == "failed" and self._method == "sgd" and not self._as_designed:
             expected = self._answer(self.expected, lambda weights: None)
             if claim.check_claim(self._claim, expected).status == "failed":
@@ -230,7 +225,7 @@ class Judge:
             return Check(
                 recovery.NAME,
                 "skipped",
-                "it does not apply: no single optimum identifies the weights",
+                "recovery does not apply, as no optimum of a likelihood identifies the weights",
             )
         if self._truth is None:
             return Check(recovery.NAME, "skipped", "the study has no true weights")

@@ -13,6 +13,12 @@ from samefit.study import Data
 NAME = "optimum"
 
 TOLERANCE = {"float32": 0.01, "float64": 0.001}  # Standard errors.
+_POSTERIOR_TOLERANCE = 0.25  # Five Monte Carlo errors, at the least ESS that passes.
+
+
+def tolerance_of(method: str, dtype: str) -> float:
+    """How many standard errors a right estimate may be off by."""
+    return _POSTERIOR_TOLERANCE if method == "bayes" else TOLERANCE.get(dtype, 0)
 
 
 def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:

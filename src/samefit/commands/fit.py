@@ -6,6 +6,7 @@ from typing import Any
 
 from samefit import store
 from samefit.commands.terminal import progress_line, show
+from samefit.draws import draws_file, save_draws
 from samefit.errors import UsageError
 from samefit.results import null_where_not_finite
 from samefit.spreadsheet import to_csv
@@ -29,6 +30,7 @@ def _fit_and_write(
     as_json: bool,
     predict: str | None,
     report: str | None,
+    draws: str | None,
     out: str,
     **options: Any,
 ) -> int:
@@ -43,6 +45,7 @@ def _fit_and_write(
     if page and page.suffix not in (".html", ".htm"):
         raise UsageError(f"the report is a page, so its name should end in .html, unlike {page}.")
     sheet = _output(Path(out, f"{Path(predict).stem}-predictions.csv"), inputs) if predict else None
+    saved = draws_file(draws, [options["method"]]) if draws else None
     with progress_line() as progress:
         found = fit(formula, table, progress=progress, **options)
     document, written = found.to_dict(), []
@@ -53,6 +56,9 @@ def _fit_and_write(
         written.append(f"Predictions: {sheet}")
         if as_json:
             document["predictions"] = null_where_not_finite(predictions.to_dict("list"))
+    if saved:
+        save_draws(saved, found.draws, found.terms)
+        written.append(f"Draws: {saved}")
     if page:
         from samefit.report.fit_page import render_fit_page
 

@@ -43,7 +43,9 @@ def describe_run(run: Run) -> Iterator[RenderableType]:
                 terms = terms[:_WEIGHTS_OF_MANY]
             yield ""
             yield Text.assemble((name, "bold"), f"  {heading}")
-            yield _study_table(terms, study["truth"], list(group))
+            results = list(group)
+            yield _study_table(terms, study["truth"], results)
+            yield from _posteriors(study["terms"], results)
     yield ""
     yield from _findings(run)
     yield from _reasons(run)
@@ -89,6 +91,16 @@ def _study_table(
     return table
 
 
+def _posteriors(terms: Sequence[str], results: list[CellResult]) -> Iterator[RenderableType]:
+    for result in results:
+        if posterior := result.verdict.posterior:
+            headings, *rows = posterior.table(terms)
+            table = plain_table("", *(Column(it, justify="right") for it in headings[1:]))
+            for row in rows:
+                table.add_row(*row)
+            yield from ("", f"{result.cell}: {posterior.heading}", table)
+
+
 def _findings(run: Run) -> Iterator[str]:
     gpus = {r.cell.device: r.evidence.gpu for r in run.cells if r.evidence and r.evidence.gpu}
     for device, gpu in gpus.items():
@@ -98,6 +110,11 @@ def _findings(run: Run) -> Iterator[str]:
             yield f"{result.cell.name(with_rows=run.is_ladder)}: {result.cost}"
     for crossover in crossovers({r.cell: r.timing.steady for r in run.cells if r.timing}):
         yield f"{crossover.cell}: {crossover.description}"
+    for name, study in run.studies.items():
+        if "claim" in study and not any(
+            it.cell.study == name and it.status == "failed" for it in run.cells
+        ):
+            yield f"{name}, verified: {study['claim']['statement']}"
     yield from run.notes
 
 

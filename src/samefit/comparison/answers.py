@@ -58,7 +58,7 @@ def _gaps_in_estimate(base: Answer, new: Answer) -> Array:
 def _agree(cell: Cell, base: Answer, new: Answer, gaps: Array) -> bool:
     """Two right answers can each be a tolerance from the reference, on opposite sides of it."""
     if cell.precision == "full" and 0 < len(gaps) == len(base.std_error):
-        allowed = np.multiply(base.std_error, optimum.TOLERANCE[cell.dtype])
+        allowed = np.multiply(base.std_error, optimum.tolerance_of(cell.method, cell.dtype))
         return bool((gaps <= 2 * allowed).all())
     margin = equivalence.MARGIN if cell.precision == "full" else equivalence.TF32_MARGIN
     if base.deviance is None or new.deviance is None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from samefit.cell import Cell
-from samefit.checks.judge import Verdict
+from samefit.checks.check import Verdict
 from samefit.comparison.answers import Answer
 from samefit.comparison.record import SideResult
 from samefit.comparison.sides import LiveSide

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from samefit.divergence.altered import Change, Theory
-from samefit.divergence.causes import CAUSES
+from samefit.divergence.causes import CAUSES, UNLISTED
 from samefit.divergence.trace import Trace
 from samefit.divergence.window import Window
 from samefit.hypothesis import Array
@@ -17,6 +17,7 @@ NEAR_STEPS = 6
 _FAR_STEPS = 16, 64, 256, 1024
 CLEAR = 300  # Times rounding. A fainter fault is followed further.
 _MAX_FITTING_ROUNDS = 25
+_LEAST_LOG = np.log(1e-13)
 _MAX_WEIGHTS_FOR_PAIRS = 10_000  # Hundreds of pairs are replayed.
 
 
@@ -54,7 +55,8 @@ class Candidate:
             from scipy.optimize import least_squares  # Slow to import, and unneeded if they agree.
 
             logs = least_squares(misfit, logs, method="lm", max_nfev=_MAX_FITTING_ROUNDS).x
-        if np.abs(misfit(logs)).max() > 1:
+        # A number that runs off toward zero only imitates a theory that has none.
+        if np.abs(misfit(logs)).max() > 1 or (logs < _LEAST_LOG).any():
             return None
         return replace(self, numbers=tuple(np.exp(logs).tolist()))
 
@@ -106,7 +108,7 @@ def fitting_pair(window: Window) -> tuple[Candidate, Candidate] | None:
     """Two faults at once, with one number between them at most. The first shows no later."""
     if window.strength < CLEAR or window.problem.hypothesis.size > _MAX_WEIGHTS_FOR_PAIRS:
         return None
-    singles = [it for it in _candidates(window) if it.cause != "precision"]
+    singles = [it for it in _candidates(window) if it.cause not in ("precision", UNLISTED)]
     pairs = [pair for pair in combinations(singles, 2) if pair[0].cause != pair[1].cause]
     for count in (0, 1):
         for pair in (pair for pair in pairs if pair[0].count + pair[1].count == count):

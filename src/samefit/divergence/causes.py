@@ -38,6 +38,7 @@ class Cause:
 
 
 CAUSES: dict[str, Cause] = {}
+UNLISTED = "unlisted"
 
 
 def cause(name: str, mend: str, **by_framework: str) -> Callable[[Theories], Theories]:
@@ -267,7 +268,7 @@ def _broadcast(window: Window) -> Iterator[Theory]:
     "frozen-weights",
     "Update every array, at every step.",
     torch="Check requires_grad and detach(), that the optimiser has all the parameters, and that "
-    "step() is called.",
+    "step() comes before zero_grad().",
     keras="Check each layer's `trainable`, and which variables the optimiser is given.",
     jax="Check for stop_gradient, an optax mask, or an update that is not kept.",
 )
@@ -390,7 +391,7 @@ def _momentum(window: Window) -> Iterator[Theory]:
             recipe={"optimizer": "nesterov", "momentum": size}
         ),
         "dampened momentum": lambda size: replace(
-            styles["momentum"](size), gradient=lambda gradient, at: gradient * (1 - size)
+            styles["momentum"](size), gradient=lambda gradient, at: gradient * max(1 - size, 0.001)
         ),
     }
 
@@ -437,15 +438,33 @@ def _epsilon(window: Window) -> Iterator[Theory]:
 
 
 @cause(
-    "squared-gradient-decay",
-    "Use problem.recipe.rho for rmsprop, and beta2 for adam.",
-    torch="RMSprop calls it alpha, and its default is 0.99.",
+    UNLISTED,
+    "Make one optimiser, as problem.recipe says, before the loop.",
+    torch="RMSprop calls rho alpha, and its default is 0.99.",
 )
-def _squared_gradient_decay(window: Window) -> Iterator[Theory]:
-    recipe = window.problem.recipe
-    name = "beta2" if recipe.optimizer == "adam" else "rho"
-    right = getattr(recipe, name)
+def _unlisted(window: Window) -> Iterator[Theory]:
+    """These are described but get no name. They keep a listed cause from standing in for them."""
+    recipe, length = window.problem.recipe, window.problem.steps_per_epoch
+
+    def forgetting(period: int) -> Callable[[Array, Altered], Array]:
+        def hook(gradient: Array, at: Altered) -> Array:
+            if (at.steps - 1) % period == 0:
+                at.mean = at.square = np.zeros_like(gradient)
+                at.updates = 0
+            return gradient
+
+        return hook
+
+    yield exactly("it steps up the gradient, not down", gradient=lambda gradient, at: -gradient)
+    if recipe.has_state:
+        yield exactly("the optimiser's state is reset at every epoch", gradient=forgetting(length))
     if recipe.is_adaptive:
+        yield exactly("the optimiser's state is reset at every step", gradient=forgetting(1))
+        yield exactly(
+            f"it takes plain SGD steps, not {recipe.optimizer}'s", recipe={"optimizer": "sgd"}
+        )
+        name = "beta2" if recipe.optimizer == "adam" else "rho"
+        right = getattr(recipe, name)
         yield Theory(
             lambda gap: f"{name} is {_beside(1 - gap, right)}, not {right:g}",
             lambda gap: Change(recipe={name: 1 - gap}),

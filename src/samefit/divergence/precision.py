@@ -84,9 +84,9 @@ def find_rounding(window: Window, parted: int) -> str | None:
             if (weights := probed.seen_after(step)) is None:
                 return None
         exact = Altered(before, Change()).advance_to(step)
-        observed.append(weights - exact)
+        observed.append([weights, weights - exact])
         emulated.append([Altered(before, it).advance_to(step) - exact for *_, it in changes])
-    roughness = _roughness(np.array(observed))
+    roughness = min(map(_roughness, np.swapaxes(observed, 0, 1)))  # Not the reference's own.
     if roughness < rounding_allowance(trace.dtype, 1, before.weights) / 2:
         return None
 

@@ -51,7 +51,7 @@ class Diff:
     def conclusion(self) -> str:
         if self.first_step is None:
             return "The same fit" if self.same else "No verdict"
-        return f"They part at step {self.first_step:,}: {self.cause or 'no cause found'}"
+        return f"They part at step {self.first_step:,}: {self.cause or 'no listed cause'}"
 
     @property
     def setting(self) -> str:

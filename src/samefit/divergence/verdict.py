@@ -7,7 +7,7 @@ import numpy as np
 from samefit.cell import Progress
 from samefit.checks import path
 from samefit.divergence.candidates import NEAR_STEPS
-from samefit.divergence.causes import CAUSES
+from samefit.divergence.causes import CAUSES, UNLISTED
 from samefit.divergence.diagnosis import Diagnosis, diagnose
 from samefit.divergence.record import Diff
 from samefit.divergence.search import Parting, Search
@@ -87,6 +87,6 @@ def _explain(record: Diff, search: Search, parting: Parting) -> Iterator[str]:
             yield f"That is the same arithmetic as {name}: {words}."
         for cause in filter(None, [found[-1].cause, found[-1].besides]):
             yield CAUSES[cause].mend(trace.side.packages)
-    if all(diagnosis.cause for diagnosis in found):
+    if all(it.cause not in (None, UNLISTED) for it in found):
         record.cause, record.fitted = found[0].cause, list(found[0].fitted)
         record.coinciding = list(found[0].coinciding)

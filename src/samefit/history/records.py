@@ -12,6 +12,7 @@ from samefit.claim import Figure
 from samefit.errors import ExitStatus
 from samefit.evidence import Cost, Evidence
 from samefit.hypothesis import Hypothesis
+from samefit.posterior import Posterior
 from samefit.results import exit_status_of
 from samefit.study import Published, Recipe
 
@@ -148,6 +149,7 @@ class StoredCell(Struct):
     std_error: list[Annotated[float, Meta(gt=0)]] = field(default_factory=list)
     deviance: float | None = None
     further_accuracy: float | None = None
+    posterior: Posterior | None = None
     checks: list[StoredCheck] = field(default_factory=list)
     threads: int | None = None
     compile_cache: str | None = None

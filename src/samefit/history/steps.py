@@ -9,7 +9,7 @@ from typing import Literal
 
 from asv.step_detect import solve_potts_approx
 
-from samefit.checks.optimum import TOLERANCE
+from samefit.checks.optimum import tolerance_of
 from samefit.history.series import Point, Series, changes_between, is_unchanged
 from samefit.units import format_seconds
 
@@ -110,7 +110,7 @@ def _in_answer(series: Series) -> Iterator[Step]:
             old.estimate != new.estimate
             and new.precision == "full"  # TF32's rounding alone moves an answer further.
             and (gap := new.gap_to(old))
-            and gap > TOLERANCE.get(new.dtype, 0)
+            and gap > tolerance_of(new.method, new.dtype)
         ):
             description = f"the answer moved by {gap:.2g} standard errors"
         else:

@@ -10,11 +10,12 @@ from samefit.report.vega import Chart, chart, layer, number
 _MARKS: dict[str, tuple[str, dict[str, Any]]] = {
     "points": ("circle", {"size": 26, "opacity": 0.75}),
     "line": ("line", {"strokeWidth": 2}),
+    "thin": ("line", {"strokeWidth": 0.8, "opacity": 0.8}),
     "dashes": ("line", {"strokeWidth": 2, "strokeDash": [6, 4]}),
 }
 
 
-def figure_chart(figure: Figure) -> Chart | None:
+def figure_chart(figure: Figure, height: int = 220) -> Chart | None:
     rows: list[dict[str, Any]] = [
         {"series": line.name, "kind": line.kind, "piece": piece, "x": x, "y": vega.drawable(y)}
         for piece, line in enumerate(figure.lines)
@@ -23,7 +24,7 @@ def figure_chart(figure: Figure) -> Chart | None:
     ]
     if not rows:
         return None
-    y = number("y", figure.y_title, padding=8)
+    y = number("y", figure.y_title, nice=False, padding=8)
     if figure.log_y:
         y = vega.log_number("y", figure.y_title, [row["y"] for row in rows], padding=8)
     palette = dict(zip(dict.fromkeys(row["series"] for row in rows), cycle(vega.PALETTE)))
@@ -39,4 +40,4 @@ def figure_chart(figure: Figure) -> Chart | None:
         for kind, (mark, style) in _MARKS.items()
         if (drawn := [row for row in rows if row["kind"] == kind])
     )
-    return chart(figure.title, [], *layers)
+    return chart(figure.title, [], *layers, height=height)

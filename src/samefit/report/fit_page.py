@@ -9,26 +9,30 @@ import numpy as np
 from samefit.claim import Figure, Line
 from samefit.report import vega
 from samefit.report.figures import figure_chart
+from samefit.report.posterior_charts import posterior_charts
 from samefit.report.templating import templates
 from samefit.report.vega import Chart, category, chart, layer
 from samefit.tables import scores
 from samefit.tables.arrays import INTERCEPT
+from samefit.tables.bayes import BayesianFit
 from samefit.tables.result import Fit
-from samefit.tables.summary import as_html
 
 _MAX_TERMS_DRAWN, _MAX_RATIOS, _BINS = 6, 60, 20
 _WIDEST_RATIO = 1e12
 
 
-def render_fit_page(fit: Fit, table: str) -> str:
-    drawn = [_odds_ratios(fit), *map(figure_chart, _figures(fit))]
+def render_fit_page(fit: Fit | BayesianFit, table: str) -> str:
+    if isinstance(fit, BayesianFit):
+        drawn = list(posterior_charts(fit.posterior, fit.terms))
+    else:
+        drawn = [_odds_ratios(fit), *map(figure_chart, _figures(fit))]
     return (
         templates()
         .get_template("fit.html")
         .render(
             conclusion=f"{fit.sample.response.name} in {table}",
             status=fit.exit_status,
-            summary=as_html(fit),
+            summary=fit._repr_html_(),
             drawn=drawn,
             vega=vega.script(),
         )

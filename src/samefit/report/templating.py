@@ -3,6 +3,7 @@
 import jinja2
 
 from samefit.report.figures import figure_chart
+from samefit.report.posterior_charts import posterior_charts
 from samefit.units import format_bytes, format_seconds
 
 
@@ -19,4 +20,5 @@ def templates() -> jinja2.Environment:
     environment.filters["bytes"] = format_bytes
     environment.filters["thousands"] = "{:,}".format
     environment.filters["chart"] = figure_chart
+    environment.globals["posterior_charts"] = posterior_charts
     return environment

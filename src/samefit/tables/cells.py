@@ -41,6 +41,7 @@ _NUMBER = {
     ".": re.compile(_number_with(".", ","), re.ASCII),
     ",": re.compile(_number_with(",", "."), re.ASCII),
 }
+_DATE = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}\b|\d\d?:\d\d|-?\d+ days")
 _WITH_UNIT = re.compile(r"[<>(\-−]?[$€£¥]? ?-?\d[\d., ]*(?:%|[$€£¥]| [^\d]{1,8})?\)?")
 
 
@@ -125,7 +126,8 @@ def places_and_labels(column: Any) -> tuple[Array, list[Any] | None]:
 def _text_of(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() else f"{value:.17e}"  # Never ambiguous.
-    return str(value).strip().removesuffix(" 00:00:00")
+    # After ", " a reader takes quotation marks for text.
+    return re.sub(r'^"(.*)"$', r"\1", str(value).strip()).removesuffix(" 00:00:00")
 
 
 def _numbers(texts: Any, mark: str) -> Array:
@@ -139,13 +141,21 @@ def _refuse_stray_text(
     """R would make a category of such a column, with a level for each number."""
     rows = np.bincount(places[places >= 0], minlength=len(texts))
     with_units = texts.str.fullmatch(_WITH_UNIT).to_numpy(bool)
+    if texts.str.match(_DATE).sum() > _MAX_LEVELS_WITH_UNITS:
+        raise TableError(
+            f"{name} holds dates or times. For a trend, turn them into numbers, such as days; "
+            f"for an effect of each, write C({name}).",
+            "not a number",
+            [name],
+        )
     many = (numeric | with_units).sum() > _MAX_LEVELS_WITH_UNITS
     if many or 2 * rows[numeric].sum() > rows[given].sum():
         stray = int((given & ~numeric).argmax())
         raise TableError(
             f"{name} holds numbers, but {texts[stray]!r} in data row "
             f"{_row_of(column, places, stray)} is not a number. "
-            f"Mend it or leave it empty; or if these are categories, write C({name}).",
+            "Remove any unit or symbol, or leave it empty; or if these are categories, write "
+            f"C({name}).",
             "not a number",
             [name],
         )

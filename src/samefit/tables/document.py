@@ -23,6 +23,7 @@ def document_of(fit: Fit) -> dict[str, Any]:
     return null_where_not_finite(
         {
             "outcome": "fit",
+            "method": "mle",
             **{
                 name: it.tolist() if isinstance(it, np.ndarray) else it
                 for name, it in values.items()

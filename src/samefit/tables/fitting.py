@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samefit.errors import TableError, UsageError
+from samefit.errors import TableError, UsageError, require_known
 from samefit.quantities import Number, real_number
 from samefit.tables.glm import find_optimum
 from samefit.tables.result import Fit
@@ -23,6 +23,9 @@ def fit(
     x: Any = None,
     y: Any = None,
     weights: Any = None,
+    method: str | None = None,
+    prior_sd: Number | None = None,
+    device: str | None = None,
     family: str | None = None,
     l2: Number | None = None,
     threshold: Number = 0.5,
@@ -33,13 +36,25 @@ def fit(
     sheet: str | None = None,
     decimal: str | None = None,
     progress: Callable[[str], object] = lambda _: None,
-) -> Fit:
+) -> Any:
     """Fit a formula to `data`, or `y` to an intercept and `x`, as `samefit fit` does.
 
     `data` is a pandas frame, a dict of columns, or a table's path. `weights` is a column's name, or
     one number for each row. Data that have no fit raise `TableError`, and a bad option
     `UsageError`.
+    The result is a `Fit`, or for `method="bayes"` a `BayesianFit`.
     """
+    require_known("method", method or "mle", ("mle", "bayes"))
+    others: dict[str, object] = {"prior-sd": prior_sd, "device": device}
+    if method == "bayes":
+        others = {
+            "l2": l2,
+            "hidden": hidden,
+            "holdout": holdout,
+            "impl": None if impl == "jax" else impl,
+        }
+    for name in (name for name, value in others.items() if value is not None):
+        raise UsageError(f"--{name} is not for --method {method or 'mle'}.")
     penalty = None if l2 is None else real_number("l2", l2, 0, 1e6)
     threshold = real_number("threshold", threshold, 0, 1)
     # Logits may overflow on the way to an optimum. The certificate fails on what is not finite.
@@ -57,6 +72,18 @@ def fit(
                 'give a formula and its data, as fit("y ~ x", frame), or fit(x=..., y=...).'
             )
 
+        if method == "bayes":
+            from samefit.tables.bayes import sample_posterior
+
+            return sample_posterior(
+                sample,
+                formula,
+                prior_sd=prior_sd,
+                threshold=threshold,
+                seed=seed,
+                device=device or "cpu",
+                progress=progress,
+            )
         found = _plain_fit(sample, formula, penalty, threshold, beside_network=hidden is not None)
         if hidden is not None or holdout is not None:
             from samefit.tables.holdout import compare_on_holdout

@@ -53,6 +53,14 @@ def parse(
         """Python would take `Sepal.Length` for an attribute."""
         return f"`{found[3]}`" if found[3] in columns and "." in found[3] else found[0]
 
+    if re.search(r"\bcbind\(", text):
+        raise UsageError("write counts as `successes + failures ~ x`, not with cbind.")
+    # R's spellings, outside quotation marks.
+    text = re.sub(
+        r"""(`[^`]*`|'[^']*'|"[^"]*")|(\^)|\b(?:as\.)?factor\(""",
+        lambda it: it[1] or ("**" if it[2] else "C("),
+        text,
+    )
     left_names = words_in(text.partition("~")[0])
     free = [name for name in columns if name and name not in (*reserved, *left_names)]
     try:

@@ -1,45 +1,28 @@
 """A formula and a table, turned into a sample."""
 
 import os
-import warnings
-from collections.abc import Callable
 from functools import partial
-from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic import SimpleFormula
-from formulaic.errors import FormulaicError
-from formulaic.transforms import TRANSFORMS
 
 from samefit.errors import TableError, UsageError
 from samefit.tables import cells, response
 from samefit.tables.arrays import Array
-from samefit.tables.formula import factors_of, parse, used_by, words_in
-from samefit.tables.glm import too_few_rows
+from samefit.tables.formula import parse, words_in
 from samefit.tables.reading import Table, read_table
 from samefit.tables.sample import (
     Sample,
-    require_affordable,
     require_finite,
     require_rows,
     rows_with_weight,
 )
+from samefit.tables.terms import Terms
 
 _WEIGHTS = "(weights)"
-
-
-def _category(values: Any, *arguments: Any, **options: Any) -> Any:
-    """formulaic's C, with the level of 2.0 named 2."""
-    values = pd.Series(values)
-    if values.dtype == float and (values % 1 == 0).all():
-        values = values.astype(int)
-    return TRANSFORMS["C"](values, *arguments, **options)
-
-
-_CONTEXT = {"C": _category, "abs": np.abs, "log1p": np.log1p, "sqrt": np.sqrt, "tanh": np.tanh}
+_WITNESS_ROWS = 8
 
 
 def from_formula(
@@ -61,8 +44,8 @@ def from_formula(
         raise TableError(
             f"the table has no column {weights!r} of weights.", "no such column", named
         )
-    right = _Terms(parsed.right, columns)
-    left = _Terms(parsed.left, columns)
+    right = Terms(parsed.right, columns)
+    left = Terms(parsed.left, columns)
     if both := [name for name in left.columns if name in right.columns]:
         raise TableError(f"{both[0]} is on both sides of the formula.", names=both[:1])
     frame = pd.DataFrame(left.tidied(table) | right.tidied(table), copy=False)
@@ -96,7 +79,10 @@ def from_formula(
         reasons = [f"a gap in {', '.join(gaps)}"] if gaps else []
         reasons += ["no weight"] if len(frame) < complete.sum() else []
         notes.insert(0, f"Rows were dropped for {' or '.join(reasons)}.")
-    encode = partial(_encode, right, frame[right.columns][:0].copy(), table.decimal)
+    some = slice(None, None, -(-len(frame) // _WITNESS_ROWS))
+    encode = partial(
+        _encode, right, frame[right.columns][some].copy(), x[some].copy(), table.decimal
+    )
     return Sample(
         x,
         right.names,
@@ -107,130 +93,6 @@ def from_formula(
         len(kept) - len(frame),
         tuple(notes),
     )
-
-
-class _Terms:
-    """One side of a formula. Its first `matrix` fixes the levels and the transforms' state."""
-
-    def __init__(self, terms: list[Any], columns: list[str]) -> None:
-        self._terms = terms
-        self._uses = {factor: used_by(factor, columns) for factor in factors_of(terms)}
-        self.columns = list(dict.fromkeys(name for names in self._uses.values() for name in names))
-        self.intercept = "1" in terms
-        self.names: list[str] = []
-        self.sources: list[tuple[str, ...]] = []
-        self._spec: Any = None
-
-    def tidied(self, table: Table) -> dict[str, Any]:
-        categories = {
-            it
-            for factor, names in self._uses.items()
-            if factor.expr.startswith("C(")
-            for it in names
-        }
-        return {
-            name: cells.tidy(name, table.frame[name], table.decimal, as_category=name in categories)
-            for name in self.columns
-        }
-
-    def values_of(self, factor: Any, frame: Any) -> Any:
-        """A response keeps its labels and its type."""
-        if factor.eval_method.name == "LOOKUP":
-            return frame[factor.expr]
-        seen = self._categories_in(factor, frame)
-        if seen is not None:
-            return seen.astype("category")
-        matrix = _materialise(
-            SimpleFormula([next(it for it in self._terms if factor in it.factors)]), frame
-        )
-        if matrix.shape[1] != 1:
-            raise TableError(
-                f"the response {factor} should be one column.", names=self._uses[factor]
-            )
-        require_finite(str(factor), matrix[:, 0], frame.index, self._uses[factor])
-        return pd.Series(np.asarray(matrix[:, 0], float), frame.index)
-
-    def require_room(self, frame: Any, outputs: int) -> None:
-        """Before anything is built, as a column of IDs would make a square matrix of the rows."""
-        levels = {}
-        for factor in self._uses:
-            values = (
-                frame[factor.expr]
-                if factor.eval_method.name == "LOOKUP"
-                else self._categories_in(factor, frame)
-            )
-            if values is not None and (
-                values.dtype == "category" or factor.eval_method.name != "LOOKUP"
-            ):
-                levels[factor] = values.nunique()
-        widths = (prod(levels.get(it, 2) - 1 for it in term.factors) for term in self._terms)
-        terms, advice, names = sum(widths), "", []
-        if levels:
-            widest = max(levels, key=levels.__getitem__)
-            names = self._uses[widest]
-            advice = (
-                f" {widest} has {levels[widest]:,} levels; if it names rows, leave it out, as in "
-                f"`y ~ . - {names[0]}`."
-            )
-        require_affordable(len(frame), terms, outputs, advice, names)
-        # Interactions with empty cells are aliased, so `glm` decides those by their rank.
-        if levels and max(levels.values()) + len(self._terms) - 2 >= len(frame) > 10:
-            raise too_few_rows(len(frame), terms, advice, tuple(names))
-
-    def matrix(self, frame: Any) -> Array:
-        """A number that stands alone is copied once; formulaic would hold it three times over."""
-        alone = [
-            term
-            for term in self._terms
-            if len(term.factors) == 1
-            and term.factors[0].eval_method.name == "LOOKUP"
-            and frame[str(term.factors[0].expr)].dtype != "category"
-            and sum(term.factors[0] in it.factors for it in self._terms) == 1
-        ]
-        built = _materialise(
-            self._spec or SimpleFormula([it for it in self._terms if it not in alone]), frame
-        )
-        self._spec, made = built.model_spec, []
-        for term in self._terms[self.intercept :]:
-            source = tuple(dict.fromkeys(name for it in term.factors for name in self._uses[it]))
-            if term in alone:
-                made.append((source[0], source, frame[source[0]].to_numpy()))
-            else:
-                made += [
-                    (self._spec.column_names[it], source, built[:, it])
-                    for it in self._spec.term_indices[term]
-                ]
-        require_affordable(len(frame), len(made) + self.intercept, 1)
-        self.names, self.sources = [name for name, *_ in made], [source for _, source, _ in made]
-        x = np.empty((len(frame), len(made)), order="F")
-        for place, (name, source, values) in enumerate(made):
-            x[:, place] = values
-            require_finite(name, x[:, place], frame.index, source)
-        return x
-
-    def _categories_in(self, factor: Any, frame: Any) -> Any:
-        """What it hands to C, if it calls that."""
-        seen = []
-
-        def note(values: Any, *_: Any, **__: Any) -> Array:
-            seen.append(pd.Series(values, frame.index))
-            return np.zeros(len(frame))
-
-        if factor.expr.startswith("C(") and factor.eval_method.name == "PYTHON":
-            _materialise(SimpleFormula([type(self._terms[0])([factor])]), frame, C=note)
-        return seen[-1] if seen else None
-
-
-def _materialise(formula: Any, frame: Any, **context: Callable[..., Any]) -> Any:
-    options = (
-        {"output": "numpy", "na_action": "ignore"} if isinstance(formula, SimpleFormula) else {}
-    )
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "The data has categories outside")
-            return formula.get_model_matrix(frame, context=_CONTEXT | context, **options)
-    except (FormulaicError, UserWarning, ValueError, TypeError) as error:
-        raise TableError(f"cannot work out the formula on this table: {error}") from None
 
 
 def _table_of(data: Any, names: list[str], sheet: str | None, decimal: str | None) -> Table:
@@ -311,7 +173,11 @@ def _twins(column: Any) -> str | None:
 
 
 def _doubts(frame: Any) -> list[str]:
-    notes = []
+    notes = [
+        f"{it} is fitted as a term; if it only names rows, write `. - {it}`."
+        for it in frame
+        if it.casefold() == "id"
+    ]
     for name, column in frame.select_dtypes("category").items():
         if twins := _twins(column):
             notes.append(f"{name} has {twins} as levels.")
@@ -322,7 +188,16 @@ def _doubts(frame: Any) -> list[str]:
     return notes
 
 
-def _encode(terms: _Terms, like: Any, decimal: str | None, data: Any) -> Array:
+def _encode(terms: Terms, like: Any, like_x: Array, decimal: str | None, data: Any) -> Array:
+    """`like` is a few of the fitted rows, and `like_x` their terms."""
+    for row in range(len(like)):
+        alone = terms.matrix(like[row : row + 1])[0]
+        for place in np.flatnonzero(~np.isclose(alone, like_x[row], rtol=1e-9, atol=1e-12)):
+            raise TableError(
+                f"{terms.names[place]} depends on the other rows, so it would mean something "
+                "else in a new table; use center() or scale(), or a number.",
+                names=terms.sources[place],
+            )
     table = _table_of(data, terms.columns, None, None)
     if missing := [name for name in terms.columns if list(table.frame.columns).count(name) != 1]:
         raise TableError(
@@ -338,7 +213,8 @@ def _encode(terms: _Terms, like: Any, decimal: str | None, data: Any) -> Array:
                 "boolean" if model.dtype == bool else float
             )
     complete = frame.notna().all(axis=1)
-    x = np.full((len(frame), len(terms.names)), np.nan)
+    # Blank rows of a file keep their places, so that predictions line up with it.
+    x = np.full((frame.index.max() if len(frame) else 0, len(terms.names)), np.nan)
     if complete.any():
-        x[complete] = terms.matrix(frame[complete].astype(like.dtypes.to_dict()))
+        x[frame.index[complete] - 1] = terms.matrix(frame[complete].astype(like.dtypes.to_dict()))
     return x

@@ -14,18 +14,21 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
+import pyarrow.parquet
 from charset_normalizer import from_bytes
 
 from samefit.errors import TableError, UsageError, require_known
 from samefit.tables.cells import NUMBER_GAPS, decimal_marks
 
-_SEPARATORS = "\t;|,"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SEPARATORS = "\t;|, "
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # In order of preference.
 _WORKBOOKS = ".xlsx", ".xlsm", ".xls", ".ods"
 _HEAD_BYTES, _HEAD_LINES, _MAX_LINES_ABOVE = 2**22, 2000, 100
+_MAX_CLOSING_ROWS = 10
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+\-]?\d+)?", re.ASCII)
-_TOTALS = re.compile(r"\s*((grand )?totals?|sum):?\s*", re.IGNORECASE)
+_TOTALS = re.compile(r"\s*((grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
 
 
 @dataclass
@@ -63,8 +66,14 @@ def read_table(
 def _read_parquet(file: Path) -> Table:
     frame = pd.read_parquet(file)
     frame = frame.reset_index(drop=not any(frame.index.names))
-    # A file's order of levels is an accident of how it was written.
-    return Table(frame.astype(dict.fromkeys(frame.select_dtypes("category"), object)))
+    # Unless pandas saved it as a category, a column's order of levels is an accident.
+    saved = (pyarrow.parquet.read_schema(file).pandas_metadata or {}).get("columns", [])
+    meant = {
+        it["name"]: "category"
+        for it in saved
+        if it["pandas_type"] == "categorical" and it["name"] in frame
+    }
+    return Table(frame.astype(dict.fromkeys(frame.select_dtypes("category"), object) | meant))
 
 
 def _read_workbook(file: Path, names: Collection[str], sheet: str | None) -> Table:
@@ -97,9 +106,10 @@ def _read_text(file: Path, names: Collection[str], decimal: str | None) -> Table
         head = stream.read(_HEAD_BYTES)
     is_whole = len(head) < _HEAD_BYTES
     whole_characters = head if is_whole else head.rstrip(bytes(range(128, 256)))
-    decoded = from_bytes(
+    readings = from_bytes(
         whole_characters, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False
-    ).best()
+    )
+    decoded = min(readings, key=lambda it: _ENCODINGS.index(it.encoding), default=None)
     if decoded is None or "\0" in str(decoded):
         raise TableError(
             f"{file} is not text in UTF-8, UTF-16 or Windows-1252, nor named .xlsx or .parquet."
@@ -115,11 +125,15 @@ def _read_text(file: Path, names: Collection[str], decimal: str | None) -> Table
         it: _header_among([next(split(it, [line])) for line in lines[:_MAX_LINES_ABOVE]], names)
         for it in _SEPARATORS
     }
-    separator = max(headers, key=lambda it: headers[it][0])
+    separator = max(headers, key=lambda it: (headers[it][0][0], it != " ", headers[it][0][1]))
     reader = split(separator, lines[headers[separator][1] :])
     header = next(reader)
     above = headers[separator][1] + reader.line_num
-    rows = [row for row in reader if len(row) == len(header)][: None if is_whole else -1]
+    rows = [row for row in reader if len(row) > 1 or len(header) == 1][: None if is_whole else -1]
+    if rows and all(len(row) == len(header) + 1 for row in rows):
+        # R writes no heading over its row names, and some programs end each row with a separator.
+        header = ["", *header] if any(row[-1].strip() for row in rows) else [*header, ""]
+    rows = [row for row in rows if len(row) == len(header)]
     if is_whole and not "".join(lines[above:]).strip() and len(lines) < _HEAD_LINES:
         raise TableError(f"{file} has a header and no rows.", "no rows")
 
@@ -171,6 +185,7 @@ def _parse(
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=not all(numeric),
+                ignore_empty_lines=len(numeric) > 1,
                 invalid_row_handler=on_odd_line,
             ),
             pyarrow.csv.ConvertOptions(column_types=types, null_values=NUMBER_GAPS),
@@ -180,8 +195,20 @@ def _parse(
             raise
         raise TableError(
             f"the header has {len(types)} cells, but this line has {ragged[0].actual_columns}: "
-            f"{ragged[0].text[:200]!r}. A cell that holds {separator!r} must be in quotes."
+            f"{ragged[0].text[:200]!r}. Every line needs them all, and a cell that holds "
+            f"{separator!r} must be in quotes."
         ) from None
+    whole_row = rf"\n([^\n]*{re.escape(separator)}){{{len(types) - 1}}}[^\n]*"
+    for column in (
+        it for it, is_numeric in zip(parsed.columns, numeric, strict=True) if not is_numeric
+    ):
+        suspects = column.filter(pyarrow.compute.match_substring_regex(column, whole_row))
+        for cell in suspects[:1].to_pylist():
+            raise TableError(
+                "a quotation mark that is not closed has swallowed whole rows into one cell: "
+                f"{cell[:100]!r}.",
+                "ambiguous",
+            )
     notes = [
         f"Lines of one cell were left out: {len(remarks)}, the first {it[:60]!r}."
         for it in remarks[:1]
@@ -201,18 +228,24 @@ def _only(marks: set[str]) -> str | None:
 
 
 def _without_furniture(table: Table) -> Table:
-    """Without blank rows, or a last row of totals."""
+    """Without blank rows, or closing rows of totals. The rest keep their numbers."""
     frame = table.frame.rename(columns=lambda name: str(name).strip())
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
     blank = pd.Series(True, frame.index)
     for _, column in frame.items():
         if blank.any():
             is_text = not pd.api.types.is_numeric_dtype(column)
             blank &= column.isna() | (is_text and column.astype(str).str.strip() == "")
     frame = frame[~blank] if blank.any() else frame
-    for place, last in enumerate(frame.iloc[-1] if len(frame) else []):
-        if _TOTALS.fullmatch(str(last)) and (frame.iloc[:, place] == last).sum() == 1:
-            table.notes.append(f"The last row was left out, as it says {last.strip()!r}.")
-            frame = frame[:-1]
+    for number, row in frame[: -_MAX_CLOSING_ROWS - 1 : -1].iterrows():
+        cells = {place: it for place, it in enumerate(row) if pd.notna(it) and str(it).strip()}
+        place, label = next(iter(cells.items()))
+        if _TOTALS.fullmatch(str(label)) and (frame.iloc[:, place] == label).sum() == 1:
+            table.notes.append(
+                f"Data row {number:,} and any below it were left out, as it says {label.strip()!r}."
+            )
+            frame = frame.loc[: number - 1]
+        elif len(cells) > 1:  # One cell is a footnote, which may follow the totals.
             break
-    table.frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    table.frame = frame
     return table

@@ -155,21 +155,20 @@ class Fit:
             else ExitStatus.OK
         )
 
+    def probabilities(self, data: Any) -> Array:
+        """Of each class, shaped (classes, rows)."""
+        return probabilities(self._logits_at(data))
+
+    def _logits_at(self, data: Any) -> Array:
+        x = self.sample.encode(data)
+        return self.network.logits(x) if self.network else self.optimum.logits_at(x)
+
     def predict(self, data: Any) -> Any:
         """A frame of each class's probability and the `predicted` one, or of a gaussian mean.
 
         `data` is like that of the fit, without need of the response. A row with a gap is empty.
         """
-        import pandas as pd
-
-        x = self.sample.encode(data)
-        logits = self.network.logits(x) if self.network else self.optimum.logits_at(x)
-        index = data.index if hasattr(data, "iloc") else None
-        if not self.classes:
-            return pd.DataFrame({"predicted": logits[0]}, index)
-        frame = pd.DataFrame(probabilities(logits).T, index, [f"P({it})" for it in self.classes])
-        places = np.where(np.isnan(logits[0]), -1, scores.predicted_classes(logits, self.threshold))
-        return frame.assign(predicted=pd.Categorical.from_codes(places, self.classes))
+        return predictions_of(self._logits_at(data), data, self.sample, self.threshold)
 
     def to_dict(self) -> dict[str, Any]:
         from samefit.tables.document import document_of
@@ -177,11 +176,22 @@ class Fit:
         return document_of(self)
 
     def __repr__(self) -> str:
-        from samefit.tables.summary import as_text
+        from samefit.tables.summary import as_text, blocks_of
 
-        return as_text(self)
+        return as_text(blocks_of(self))
 
     def _repr_html_(self) -> str:
-        from samefit.tables.summary import as_html
+        from samefit.tables.summary import as_html, blocks_of
 
-        return as_html(self)
+        return as_html(blocks_of(self))
+
+
+def predictions_of(logits: Array, data: Any, sample: Sample, threshold: float) -> Any:
+    import pandas as pd
+
+    index, classes = data.index if hasattr(data, "iloc") else None, sample.response.classes
+    if not classes:
+        return pd.DataFrame({"predicted": logits[0]}, index)
+    frame = pd.DataFrame(probabilities(logits).T, index, [f"P({it})" for it in classes])
+    places = np.where(np.isnan(logits[0]), -1, scores.predicted_classes(logits, threshold))
+    return frame.assign(predicted=pd.Categorical.from_codes(places, classes))

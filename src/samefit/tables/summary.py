@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import numpy as np
@@ -15,9 +15,9 @@ from samefit.tables.result import Fit
 Block = str | list[list[str]]
 
 
-def as_text(fit: Fit) -> str:
+def as_text(blocks: Iterable[Block]) -> str:
     lines = []
-    for block in blocks_of(fit):
+    for block in blocks:
         if isinstance(block, str):
             lines.append(_printable(block))
             continue
@@ -32,9 +32,9 @@ def as_text(fit: Fit) -> str:
     return "\n".join(lines)
 
 
-def as_html(fit: Fit) -> str:
+def as_html(blocks: Iterable[Block]) -> str:
     parts = []
-    for block in filter(None, blocks_of(fit)):
+    for block in filter(None, blocks):
         if isinstance(block, str):
             parts.append(f"<p>{html.escape(block)}</p>")
             continue

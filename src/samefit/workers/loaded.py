@@ -8,6 +8,7 @@ from samefit.cell import Cell, kind_of
 from samefit.contract import Outcome
 from samefit.errors import CellError
 from samefit.hypothesis import Array
+from samefit.posterior import CHAINS
 from samefit.problem import Problem
 from samefit.workers.wire import Message, encode_problem
 from samefit.workers.worker import Worker
@@ -40,7 +41,8 @@ class Loaded:
 
     def path_of(self, outcome: Outcome) -> Array:
         """Raises CellError if this is not the fit that was asked for."""
-        lines = len(self._problem.order) if self._cell.method == "sgd" else 1
+        by_method = {"sgd": len(self._problem.order), "bayes": CHAINS * self._problem.draws}
+        lines = by_method.get(self._cell.method, 1)
         for what, asked, found in (
             ("device", self._cell.device, outcome.device),
             ("shape", (lines, self._problem.hypothesis.size), outcome.path.shape),

@@ -1,0 +1,73 @@
+"""A summary of a posterior's draws, by term."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+CHAINS = 4
+PRIOR_SD = 10.0
+QUANTILES = 0.025, 0.25, 0.5, 0.75, 0.975
+
+
+def draws_for(values: int) -> int:
+    """For each chain, by rows × terms. Where they are cheap, more of them sharpen the tails."""
+    return 2500 if values <= 50_000 else 1000
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A term's density on a grid of log odds ratios, and each chain's draws, thinned."""
+
+    grid: list[float]
+    density: list[float]
+    traces: list[list[float]]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """`draws` is for each chain. `ess` is the bulk's. Only the first terms have `pictures`."""
+
+    chains: int
+    draws: int
+    divergences: int
+    mean: list[float]
+    sd: list[float]
+    naive_se: list[float]
+    time_series_se: list[float | None]
+    quantiles: list[list[float]]
+    ess: list[float | None]
+    tail_ess: list[float | None]
+    r_hat: list[float | None]
+    pictures: list[Picture]
+
+    @property
+    def heading(self) -> str:
+        return (
+            f"{self.chains} chains of {self.draws:,} draws, with {self.divergences:,} divergences"
+        )
+
+    def table(self, terms: Sequence[str]) -> list[list[str]]:
+        """With a row of headings."""
+        rows = [
+            [
+                "",
+                "mean",
+                "sd",
+                "naive SE",
+                "time-series SE",
+                *(f"{100 * it:g}%" for it in QUANTILES),
+                "ESS",
+                "R-hat",
+            ]
+        ]
+        for place, term in enumerate(terms[: len(self.mean)]):
+            figures = [
+                *((it[place], ".4g") for it in (self.mean, self.sd)),
+                *((it[place], ".2g") for it in (self.naive_se, self.time_series_se)),
+                *((it, ".4g") for it in self.quantiles[place]),
+                (self.ess[place], ",.0f"),
+                (self.r_hat[place], ".3f"),
+            ]
+            rows.append(
+                [term, *("NA" if value is None else format(value, form) for value, form in figures)]
+            )
+        return rows

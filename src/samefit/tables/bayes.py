@@ -1,0 +1,196 @@
+"""A table's Bayesian logistic regression, sampled in a JAX worker and judged here."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from samefit import plan
+from samefit.cell import Progress
+from samefit.checks.check import Verdict
+from samefit.checks.posterior import PosteriorJudge, with_prior
+from samefit.errors import CellError, ExitStatus, TableError, UsageError
+from samefit.posterior import PRIOR_SD, Posterior
+from samefit.problem import Problem
+from samefit.quantities import MAX_SEED, Number, real_number, whole_number
+from samefit.results import null_where_not_finite
+from samefit.session import Session
+from samefit.study import Recipe
+from samefit.tables import scores, summary
+from samefit.tables.arrays import Array, blocks
+from samefit.tables.design import Design, design_of
+from samefit.tables.families import BINOMIAL
+from samefit.tables.network import hypothesis_for
+from samefit.tables.result import predictions_of
+from samefit.tables.sample import Sample
+from samefit.workers.loaded import Loaded
+
+_DRAWS_FOR_PREDICTIONS = 1000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BayesianFit:
+    """`estimate` and `std_error` are the posterior's means and sds. `draws` is (terms, chains,
+    draws).
+    """
+
+    sample: Sample
+    formula: str | None
+    prior_sd: float
+    threshold: float
+    verdict: Verdict
+    posterior: Posterior
+    draws: Array
+
+    @property
+    def terms(self) -> list[str]:
+        return self.sample.all_terms
+
+    @property
+    def estimate(self) -> Array:
+        return np.array(self.posterior.mean)
+
+    @property
+    def std_error(self) -> Array:
+        return np.array(self.posterior.sd)
+
+    @property
+    def ess(self) -> Array:
+        return np.array(self.posterior.ess, float)
+
+    @property
+    def exit_status(self) -> ExitStatus:
+        return ExitStatus.WRONG_ANSWER if self.verdict.failure else ExitStatus.OK
+
+    def logits_at(self, x: Array) -> Array:
+        """Of the posterior mean of each row's probability."""
+        pooled = self.draws.reshape(len(self.draws), -1)
+        some, logits = (
+            pooled[:, :: pooled.shape[1] // _DRAWS_FOR_PREDICTIONS],
+            np.empty((1, len(x))),
+        )
+        with np.errstate(all="ignore"):
+            for rows in blocks(len(x), some.shape[1]):
+                chances = BINOMIAL.means(some[0] + x[rows] @ some[1:]).mean(axis=1)
+                logits[0, rows] = np.log(chances / (1 - chances)).clip(-700, 700)
+        return logits
+
+    def predict(self, data: Any) -> Any:
+        """As `Fit.predict` does, with each probability averaged over the posterior."""
+        return predictions_of(
+            self.logits_at(self.sample.encode(data)), data, self.sample, self.threshold
+        )
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """At the posterior mean."""
+        logits = self.estimate[0] + self.sample.x @ self.estimate[1:]
+        return scores.summarise(self.sample.response, logits[None], self.threshold)
+
+    def blocks(self) -> list[summary.Block]:
+        sample, (negative, positive) = self.sample, self.sample.response.classes
+        return [
+            *([self.formula] if self.formula else []),
+            f"Bayesian logistic regression of {sample.response.name}: {positive} is positive, "
+            f"against {negative}.",
+            f"{len(sample.x):,} rows used, {sample.rows_dropped:,} dropped.",
+            *sample.notes,
+            f"Every coefficient has a Normal(0, sd {self.prior_sd:g}) prior. "
+            f"{self.posterior.heading}.",
+            "",
+            self.posterior.table(self.terms),
+            "",
+            f"At the posterior mean and a threshold of {self.threshold:g}, accuracy is "
+            f"{self.scores['accuracy']:.4f} and AUC is {self.scores['auc']:.4f}.",
+            *(f"The {it.name} check {it.status}: {it.detail}." for it in self.verdict.checks),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        sample, classes = self.sample, self.sample.response.classes
+        return null_where_not_finite(
+            {
+                "outcome": "fit",
+                "method": "bayes",
+                "status": "failed" if self.verdict.failure else "passed",
+                "formula": self.formula,
+                "family": "binomial",
+                "classes": classes,
+                "positive": classes[1],
+                "rows_used": len(sample.x),
+                "rows_dropped": sample.rows_dropped,
+                "notes": sample.notes,
+                "terms": self.terms,
+                "prior_sd": self.prior_sd,
+                "threshold": self.threshold,
+                **asdict(self.verdict),
+                **{name: self.scores[name] for name in ("accuracy", "auc")},
+            }
+        )
+
+    def __repr__(self) -> str:
+        return summary.as_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(self.blocks())
+
+
+def sample_posterior(
+    sample: Sample,
+    formula: str | None,
+    *,
+    prior_sd: Number | None,
+    threshold: float,
+    seed: Number,
+    device: str,
+    progress: Progress,
+) -> BayesianFit:
+    prior_sd = PRIOR_SD if prior_sd is None else real_number("prior sd", prior_sd, 1e-12, 1e12)
+    if sample.response.family is not BINOMIAL:
+        raise UsageError(
+            f"bayes is for a binomial response, and {sample.response.name} is "
+            f"{sample.response.family.name}."
+        )
+    design = design_of(sample, exact=True)
+    if aliased := [sample.terms[it] for it in range(len(sample.terms)) if it not in design.kept]:
+        raise TableError(
+            f"earlier terms determine {', '.join(aliased)}, so only the prior could tell them "
+            "apart; leave it out.",
+            "aliased",
+            aliased,
+        )
+    if not design.intercept:
+        raise UsageError("bayes needs the formula's intercept.")
+    problem = with_prior(
+        _problem(sample, design), design.to_terms, prior_sd, whole_number("seed", seed, 0, MAX_SEED)
+    )
+    progress("sampling in jax")
+    with Session(plan.select("logistic", impl="jax", method="bayes", device=device)) as session:
+        cell, *more = session.cells()
+        if more:
+            raise UsageError(f"fit samples on one device, not {device}.")
+        with Loaded(session.worker(cell)[0], replace(cell, rows=len(problem.y)), problem) as loaded:
+            _, outcome, _ = loaded.fit()
+            path = loaded.path_of(outcome)
+    judge = PosteriorJudge(problem, design.to_terms)
+    verdict = judge.check(path, divergences=outcome.divergences)
+    if verdict.posterior is None:
+        raise CellError(str(verdict.failure))
+    return BayesianFit(
+        sample, formula, prior_sd, threshold, verdict, verdict.posterior, judge.draws_of(path)
+    )
+
+
+def _problem(sample: Sample, design: Design) -> Problem:
+    response = sample.response
+    hypothesis, rows = hypothesis_for(design.size - 1, (), response), len(response.y)
+    start, no_order = np.zeros(hypothesis.size), np.empty((0, rows), np.int32)
+    return Problem(
+        hypothesis,
+        Recipe(0.0, rows, 0),
+        design.x,
+        response.counts(1),
+        start,
+        no_order,
+        trials=response.weights,
+    )
