@@ -1,4 +1,4 @@
-"""The real frameworks, on the identified studies at full size."""
+"""The real frameworks, on the main studies at full size."""
 
 import json
 
@@ -7,11 +7,10 @@ import pytest
 
 import samefit
 from samefit.errors import ExitStatus
-from samefit.registry import study_names
 
 NEURAL = ["jax", "keras", "torch"]
 ALL = [*NEURAL, "statsmodels"]
-STUDIES = [name for name in study_names() if name != "wide"]
+STUDIES = ["logistic", "tanh", "tanh-features", "deviance", "softmax"]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +47,9 @@ def test_sgd_keeps_the_path_and_recovers_the_truth(full_size, study, impl):
     result = full_size[f"{study} {impl} sgd tuned cpu float32"]
     recovery = "skipped" if study == "tanh-features" else "passed"
     statuses = [check.status for check in result.verdict.checks]
-    assert statuses == ["passed", recovery, "passed"], result.reason
+    assert statuses == ["passed", recovery, "passed"] + ["passed"] * (study == "deviance"), (
+        result.reason
+    )
 
 
 def test_every_time_has_its_evidence(full_size):

@@ -4,14 +4,24 @@ asv starts a process for every benchmark and parameter, so samefit is imported o
 """
 
 import atexit
+import hashlib
+import os
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 Key = tuple[str, ...]
 Cells = dict[Key, dict[str, Any]]
 
+# SAMEFIT_STUDIES is a comma list of names, or of study files from the folder of asv.conf.json.
+_STUDIES = {
+    name: str(Path(os.environ.get("ASV_CONF_DIR", "."), name)) if name.endswith(".toml") else name
+    for name in map(
+        str.strip, (os.environ.get("SAMEFIT_STUDIES") or "logistic,tanh,softmax").split(",")
+    )
+}
 PARAMETERS = {
-    "study": ["logistic", "tanh", "softmax"],
+    "study": list(_STUDIES),
     "impl": ["jax", "keras", "torch", "statsmodels"],
     "method": ["sgd", "mle"],
     "device": ["cpu", "gpu"],
@@ -19,16 +29,17 @@ PARAMETERS = {
 
 # asv starts a new series when this changes. It is a hash of the studies, which a test keeps true.
 WORKLOAD = "8e86adb95426"
+_FILES = b"".join(Path(it).read_bytes() for it in _STUDIES.values() if it.endswith(".toml"))
 
 
 def setup_cache() -> Cells:
     import samefit
 
-    results = samefit.run(PARAMETERS["study"], out=None).cells
+    results = samefit.run(_STUDIES.values(), out=None).cells
     # So that a series of first fits never mixes cold and warm compile caches.
     if cold := {r.cell.impl for r in results if r.timing and r.timing.compile_cache == "cold"}:
         passed = {result.cell for result in results if result.status == "passed"}
-        again = samefit.run(PARAMETERS["study"], impl=cold, out=None).cells
+        again = samefit.run(_STUDIES.values(), impl=cold, out=None).cells
         results += [result for result in again if result.cell in passed]
     cells = (result.to_dict() for result in results)
     return {tuple(cell[name] for name in PARAMETERS): cell for cell in cells}
@@ -39,7 +50,9 @@ setup_cache.timeout = 3600
 
 def _passed(cells: Cells, key: Key) -> dict[str, Any]:
     """Under SAMEFIT_REQUIRE_GPU, a missing GPU's cells are there, as errors."""
-    cell = cells.get(key, {"status": "skipped", "reason": "no such device"})
+    cell = cells.get(
+        (_STUDIES[key[0]], *key[1:]), {"status": "skipped", "reason": "no such device"}
+    )
     if cell["status"] == "skipped":
         raise NotImplementedError(cell["reason"])  # asv's way to skip.
     if cell["status"] != "passed":
@@ -50,7 +63,7 @@ def _passed(cells: Cells, key: Key) -> dict[str, Any]:
 class _Suite:
     params = tuple(PARAMETERS.values())
     param_names = tuple(PARAMETERS)
-    version = WORKLOAD
+    version = WORKLOAD + (hashlib.sha256(_FILES).hexdigest()[:8] if _FILES else "")
 
 
 class Fits(_Suite):
@@ -74,7 +87,7 @@ class Fits(_Suite):
             stack = ExitStack()
             atexit.register(stack.close)
             session = stack.enter_context(
-                Session(select(study, impl=impl, method=method, device=device))
+                Session(select(_STUDIES[study], impl=impl, method=method, device=device))
             )
             [cell] = session.cells()
             self.prepared = session.prepare(cell)
@@ -98,13 +111,13 @@ class Tracked(_Suite):
         self.measured = {check["name"]: check["measured"] for check in self.cell["checks"]}
 
     def track_accuracy_gap(self, *_: object) -> float:
-        return self.measured["equivalence"]["accuracy"]
+        return self.measured["equivalence"].get("accuracy", float("nan"))
 
     track_accuracy_gap.pretty_name = "Accuracy gap to the reference"
     track_accuracy_gap.unit = "share of rows"
 
     def track_recovery_error(self, *_: object) -> float:
-        return self.measured["recovery"]["largest_error"]
+        return self.measured["recovery"].get("largest_error", float("nan"))
 
     track_recovery_error.pretty_name = "Largest error in a weight"
     track_recovery_error.unit = "weight"

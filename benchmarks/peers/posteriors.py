@@ -17,21 +17,14 @@ from samefit.units import format_seconds
 _TARGET = 2
 
 
-def _nuts(dtype: str) -> Implementation:
-    switches = {
-        "XLA_FLAGS": f"--xla_force_host_platform_device_count={CHAINS}",
-        "JAX_ENABLE_X64": str(int(dtype == "float64")),
-    }
-    return Implementation(
-        "benchmarks.peers.nuts:Nuts", ("numpyro",), methods=("bayes",), switches=lambda _: switches
-    )
-
-
-_PEERS = {
-    f"NumPyro NUTS ({warm_up} warm-up, {dtype})": _nuts(dtype)
-    for warm_up in (150, 400)
-    for dtype in ("float32", "float64")
-}
+_NUTS = Implementation(
+    "benchmarks.peers.nuts:Nuts",
+    ("numpyro",),
+    methods=("bayes",),
+    switches=lambda _: {"XLA_FLAGS": f"--xla_force_host_platform_device_count={CHAINS}"},
+)
+# float64 and shorter warm-ups are slower for each effective draw.
+_PEERS = {f"NumPyro NUTS ({it} warm-up, float32)": _NUTS for it in (400, 700, 1000)}
 
 
 def compare(seed: int | None, rows: int | None) -> Iterator[list[str]]:
