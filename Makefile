@@ -11,6 +11,7 @@ RUN := $(BIN)/python -m
 FRAMEWORKS := .venv/frameworks.stamp
 DEV := .venv/dev.stamp
 PEERS := .venv/peers.stamp
+RAY := .venv/ray.stamp
 endif
 
 # Once `make cuda` has built them, each framework runs in its own environment.
@@ -22,14 +23,17 @@ export SAMEFIT_PYTHON_KERAS ?= $(call cuda_python,keras)
 export SAMEFIT_PYTHON_TORCH ?= $(call cuda_python,torch)
 export SAMEFIT_PYTHON_KERAS_TORCH ?= $(call cuda_python,torch)
 
-.PHONY: run test lint bench calibrate diagnose asv cuda gpu summary history-pull history-push site
+.PHONY: run test test-slow lint bench calibrate diagnose asv cuda gpu summary history-pull history-push site
 
 run: $(FRAMEWORKS)
 	$(RUN) samefit run $(ARGS)
 
 test: lint
 	.ci/install-browser
-	$(RUN) pytest -n 2 --dist loadfile --no-loadscope-reorder -p no:benchmark -m "not gpu" -rsfE $(ARGS)
+	$(RUN) pytest -n 2 --dist loadfile --no-loadscope-reorder -p no:benchmark -m "not gpu and not slow" -rsfE $(ARGS)
+
+test-slow: $(DEV) $(RAY)
+	$(RUN) pytest -p no:benchmark -m slow -rsfE $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -81,7 +85,7 @@ $(BIN)/python:
 	$(BIN)/python $(INSTALL) -e ".[all]"
 	touch $@
 
-.venv/dev.stamp .venv/peers.stamp: .venv/%.stamp: .venv/frameworks.stamp
+.venv/dev.stamp .venv/peers.stamp .venv/ray.stamp: .venv/%.stamp: .venv/frameworks.stamp
 	$(BIN)/python $(INSTALL) -e ".[$*]"
 	touch $@
 

@@ -1,10 +1,12 @@
 import json
 import os
+import tempfile
 from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from samefit import cli
 from tests.stand_in_nvml import StandInNvml
@@ -27,7 +29,7 @@ def r_answers():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def users_environment(pytestconfig):
+def users_environment(pytestconfig, tmp_path_factory):
     """Tests see no GPU and no setting. Yields the variables as they were.
 
     The compile cache is cold in a fresh clone, warm on later runs, and never the user's own.
@@ -39,7 +41,11 @@ def users_environment(pytestconfig):
                 patch.delenv(name)
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("SAMEFIT_CACHE_DIR", str(pytestconfig.cache.mkdir("compiled")))
-        yield before
+        # Test processes would otherwise notice each other's runs, and fight over BLAS threads.
+        patch.setenv("TMPDIR", str(tmp_path_factory.mktemp("tmp")))
+        patch.setattr(tempfile, "tempdir", None)
+        with threadpool_limits(1):
+            yield before
 
 
 @pytest.fixture

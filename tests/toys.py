@@ -63,6 +63,10 @@ class ToyBackend(Backend):
                 return replace(right, path=right.path + 0.1)
             case "statsmodels", "softmax":  # The last cell of a default run.
                 Path(os.environ["HOME"], "sampled").touch()
+            case "dies", _ if Path("fatal").exists() and right.path.sum() > float(
+                Path("fatal").read_text()
+            ):
+                os.abort()
             case "elsewhere", _:
                 return replace(right, device="gpu")
             case "narrower", _:

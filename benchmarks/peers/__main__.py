@@ -6,12 +6,12 @@ Every sample's answer is checked, a peer's too. It exits 1 if a target is missed
 import argparse
 import sys
 
-from benchmarks.peers import cells, first_fit, posteriors
+from benchmarks.peers import cells, first_fit, posteriors, sweeps
 from samefit.commands.terminal import plain_table, show
 from samefit.errors import CellError, ExitStatus
 from samefit.machine import describe_machine
 
-_FEATURES = {"fit": first_fit.compare, "bayes": posteriors.compare}
+_FEATURES = {"fit": first_fit.compare, "bayes": posteriors.compare, "sweep": sweeps.compare}
 
 
 def main() -> int:

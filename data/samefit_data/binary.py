@@ -1,7 +1,7 @@
 """Studies of a 0/1 response to one uniform feature, on the very rows that R draws from a seed."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
@@ -15,30 +15,28 @@ _ONE_SIGMOID_UNIT = Hypothesis(1, (Layer(1),), "bernoulli")
 _KERAS_RUN = "an unseeded Keras run"
 
 
-class _Columns(NamedTuple):
-    x: Array
-    y1: Array
-    y2: Array
-
-
 def _sigmoid(logits: Array) -> Array:
     return 1 / (1 + np.exp(-logits))
 
 
-def _columns(seed: int, sizes: tuple[int, ...], *, high: float = 2.5) -> Iterator[_Columns]:
+def _rows(
+    seed: int, sizes: tuple[int, ...], *, curved: bool = False, high: float = 2.5
+) -> Iterator[Data]:
+    """R draws x, a straight response and a curved one. Each study takes one, and skips the other."""
     stream = RStream(seed)
     for size in sizes:
         x = stream.uniform(size, -2, high)
-        y1 = stream.bernoulli(_sigmoid(-1 + 2 * x))
-        y2 = stream.bernoulli(_sigmoid(-1 + 2 * np.tanh(-1 + 2 * x)))
-        yield _Columns(x[:, None], y1, y2)
+        stream.skip(size * curved)
+        y = stream.bernoulli(_sigmoid(-1 + 2 * (np.tanh(-1 + 2 * x) if curved else x)))
+        stream.skip(size * (not curved))
+        yield Data(x[:, None], y)
 
 
 LOGISTIC = Study(
     summary="One sigmoid unit: y ~ Bernoulli(σ(-1 + 2x)), x ~ U(-2, 2.5)",
     hypothesis=_ONE_SIGMOID_UNIT,
     recipe=_LOGISTIC_RECIPE,
-    draw=lambda seed, sizes: (Data(x, y1) for x, y1, _ in _columns(seed, sizes)),
+    draw=_rows,
     terms=("bias", "x"),
     truth=(-1, 2),
     seed=_SHARED_SEED,
@@ -49,7 +47,7 @@ TANH = Study(
     summary="A tanh unit, then a sigmoid unit: y ~ Bernoulli(σ(-1 + 2 tanh(-1 + 2x)))",
     hypothesis=Hypothesis(1, (Layer(1, "tanh"), Layer(1)), "bernoulli"),
     recipe=Recipe(learning_rate=0.1, batch_size=100, epochs=20),
-    draw=lambda seed, sizes: (Data(x, y2) for x, _, y2 in _columns(seed, sizes)),
+    draw=partial(_rows, curved=True),
     terms=("inner bias", "inner weight", "outer bias", "outer weight"),
     truth=(-1, 2, -1, 2),
     seed=_SHARED_SEED,
@@ -64,7 +62,7 @@ TANH_FEATURES = Study(
     hypothesis=Hypothesis(2, (Layer(1),), "bernoulli"),
     recipe=_LOGISTIC_RECIPE,
     draw=lambda seed, sizes: (
-        Data(np.hstack([x, np.tanh(x)]), y2) for x, _, y2 in _columns(seed, sizes)
+        Data(np.hstack([x, np.tanh(x)]), y) for x, y in _rows(seed, sizes, curved=True)
     ),
     terms=("bias", "x", "tanh(x)"),
     truth=None,
@@ -76,7 +74,7 @@ DEVIANCE = Study(
     summary="One sigmoid unit in small, slow steps: y ~ Bernoulli(σ(-1 + 2x)), x ~ U(-2, 2)",
     hypothesis=_ONE_SIGMOID_UNIT,
     recipe=Recipe(learning_rate=0.01, batch_size=32, epochs=3),
-    draw=lambda seed, sizes: (Data(x, y1) for x, y1, _ in _columns(seed, sizes, high=2)),
+    draw=partial(_rows, high=2),
     terms=("bias", "x"),
     truth=(-1, 2),
     seed=19910401,

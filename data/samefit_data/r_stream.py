@@ -25,7 +25,10 @@ class RStream:
         """`runif(count, low, high)`"""
         return low + (high - low) * (self._bits.random_raw(count) * _WORD_TO_UNIFORM)
 
+    def skip(self, count: int) -> None:
+        self._bits.random_raw(count, output=False)
+
     def bernoulli(self, chances: Array) -> Array:
         """`rbinom(length(chances), 1, chances)`, which draws the rarer outcome."""
         rarer_happened = self.uniform(len(chances)) >= 1 - np.minimum(chances, 1 - chances)
-        return np.where(chances > 0.5, ~rarer_happened, rarer_happened).astype(np.int32)
+        return (rarer_happened != (chances > 0.5)).astype(np.int32)

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from samefit.cell import Cell
-from samefit.contract import Backend, Fit
+from samefit.contract import Backend, Fit, Outcome
 from samefit.hypothesis import Array, Hypothesis
 from samefit.problem import Problem
 from samefit.study import Recipe
@@ -25,6 +25,10 @@ class OnRuntime(Backend):
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
         require_dtype(cell.dtype)
         return in_dtype(cell.dtype, super().prepare(problem, cell))
+
+    def fit_together(self, problems: list[Problem], cell: Cell) -> list[Outcome]:
+        use_dtype(cell.dtype)
+        return super().fit_together(problems, cell)
 
     def mean_loss(self, problem: Problem, weights: Array) -> float | None:
         use_dtype(weights.dtype.name)

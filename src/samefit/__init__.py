@@ -1,5 +1,6 @@
 """Fit one hypothesis in several frameworks, prove that they agree, then time them."""
 
+import contextlib
 import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from samefit.repetition import replay
     from samefit.results import Run
     from samefit.runner import run
+    from samefit.sweeping.driver import sweep
     from samefit.tables.fitting import fit
     from samefit.tables.result import Fit
 
@@ -31,6 +33,7 @@ __all__ = [
     "load_runs",
     "replay",
     "run",
+    "sweep",
 ]
 __version__ = "0.1.0"
 
@@ -45,6 +48,7 @@ _HOMES = {
     "load_runs": "samefit.history.frame",
     "replay": "samefit.repetition",
     "run": "samefit.runner",
+    "sweep": "samefit.sweeping.driver",
 }
 
 
@@ -56,4 +60,5 @@ def __getattr__(name: str) -> Any:
 
 # Where NumPy is loaded already, `fit` adds little to this import, but much to its own first call.
 if "numpy" in sys.modules:
-    import_module(_HOMES["fit"])
+    with contextlib.suppress(ImportError):  # A worker's Python may have nothing else.
+        import_module(_HOMES["fit"])

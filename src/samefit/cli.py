@@ -1,6 +1,7 @@
 """The command line. It imports a command only to run it, so that `--help` answers at once."""
 
 import argparse
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -37,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(ExitStatus.BAD_USAGE, str(error))
     except KeyboardInterrupt:
         return _stop(ExitStatus.INTERRUPTED, "interrupted; any cells that had finished are stored")
+    except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ExitStatus.NO_VERDICT
     except ModuleNotFoundError as error:
         needs = "this command needs it, and `pip install .` in samefit's source brings it"
         return _stop(ExitStatus.NO_VERDICT, f"{error}; {needs}")
@@ -77,6 +81,15 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(run)
     run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
     _add_draws(run)
+    sweep = add_command("sweep", "Fit and check a study on many seeds: bias, RMSE and coverage.")
+    _add_run_options(sweep, DEFAULT_STUDIES[:1])
+    sweep.add_argument(
+        "--seeds",
+        metavar="N",
+        default=100,
+        help="how many, from --seed or 1 (default: %(default)s)",
+    )
+    sweep.add_argument("--ray", metavar="ADDRESS", help="of a Ray cluster to spread them over")
     compare = add_command("compare", "Do two sides give the same answers, at the same speed?")
     compare.add_argument(
         "base",
@@ -130,12 +143,14 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_options(run: argparse.ArgumentParser) -> None:
+def _add_run_options(
+    run: argparse.ArgumentParser, studies: Sequence[str] = DEFAULT_STUDIES
+) -> None:
     run.add_argument(
         "studies",
         nargs="*",
         metavar="STUDY",
-        help=f"a name or a .toml file (default: {' '.join(DEFAULT_STUDIES)})",
+        help=f"a name or a .toml file (default: {' '.join(studies)})",
     )
     cells = run.add_argument_group("cells", "Each of these takes a comma list.")
     for name, meaning in {

@@ -67,6 +67,10 @@ class Backend:
         """
         raise NotImplementedError
 
+    def fit_together(self, problems: list[Problem], cell: Cell) -> list[Outcome]:
+        """For a sweep: one fit of each. They have one model, recipe and shape."""
+        return [self.prepare(problem, cell)() for problem in problems]
+
     def to_device(self, array: Array) -> Any:
         """The framework's copy of a host array, once it has arrived."""
         return array

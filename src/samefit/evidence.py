@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from samefit import company
 from samefit.units import format_seconds
 
 
@@ -68,10 +69,15 @@ class Evidence:
     bit_identical: bool
     answer_hash: str
     gpu: GpuEvidence | None = None
+    had_company: bool = False
 
     @property
     def warnings(self) -> list[str]:
-        return self.gpu.warnings if self.gpu else []
+        return (self.gpu.warnings if self.gpu else []) + [company.WARNING] * self.had_company
+
+    @property
+    def is_disturbed(self) -> bool:
+        return self.had_company or bool(self.gpu and self.gpu.disturbances)
 
 
 @dataclass(frozen=True)

@@ -112,10 +112,12 @@ class Run:
     cells: list[CellResult] = field(default_factory=list)
     complete: bool = False
     path: Path | None = None
+    store_error: str | None = None
 
     @property
     def exit_status(self) -> ExitStatus:
-        return exit_status_of({result.status for result in self.cells}, complete=self.complete)
+        statuses = {result.status for result in self.cells}
+        return exit_status_of(statuses, complete=self.complete and not self.store_error)
 
     @property
     def is_ladder(self) -> bool:

@@ -94,5 +94,14 @@ def run_cells(
                 note_formula(record, selection, session, cell)
             record.complete = number == len(cells)
             if path:
-                store.write_atomically(path, record.to_json())
+                _store(record, path)
     return record
+
+
+def _store(record: Run, path: Path) -> None:
+    """If the disk is full the run goes on, since its caller can still be given every cell."""
+    try:
+        store.write_atomically(path, record.to_json())
+        record.store_error = None
+    except OSError as error:
+        record.store_error = error.strerror

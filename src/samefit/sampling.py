@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from samefit.company import has_company
 from samefit.evidence import Evidence
 from samefit.gpu.witness import Witness, is_idle
 from samefit.prepared import PreparedCell, Sample
@@ -27,6 +28,7 @@ class Steady:
 
 def sample_steadily(prepared: PreparedCell, first: Sample, witness: Witness | None) -> Steady:
     """Raises WrongAnswerError or CellError if any sample cannot be trusted."""
+    had_company = has_company()
     if witness:
         _keep_fitting(prepared, _WARM_UP_SECONDS)
         with witness.watching() as readings:
@@ -34,6 +36,7 @@ def sample_steadily(prepared: PreparedCell, first: Sample, witness: Witness | No
             _keep_fitting(prepared, _PATIENCE_SECONDS, lambda: is_idle(readings))
     else:
         samples = _samples(prepared)
+    had_company |= has_company()
     # Afterwards, so that no check competes with a timed fit.
     for sample in samples:
         prepared.verify(sample)
@@ -56,6 +59,7 @@ def sample_steadily(prepared: PreparedCell, first: Sample, witness: Witness | No
         bit_identical=prepared.bit_identical,
         answer_hash=first.answer_hash,
         gpu=gpu,
+        had_company=had_company,
     )
     return Steady(tuple(sample.seconds for sample in samples), found.peak_memory_bytes, evidence)
 

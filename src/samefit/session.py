@@ -11,6 +11,7 @@ from samefit import registry
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS, DEVICES, Cell, Setup, kind_of
 from samefit.checks.judge import Judge
 from samefit.checks.posterior import AnyJudge, PosteriorJudge
+from samefit.company import at_work
 from samefit.contract import Implementation
 from samefit.errors import CellError, NotApplicableError
 from samefit.gpu.cards import find_card, why_no_gpu
@@ -60,6 +61,7 @@ class Session:
         with contextlib.ExitStack() as stack:
             # Idle BLAS threads spin for a while, which would disturb the next timed fit.
             stack.enter_context(threadpool_limits(1))
+            stack.enter_context(at_work())
             stack.enter_context(self._pool)
             if not self._lazy:
                 self._start_workers()

@@ -47,6 +47,27 @@ class JaxRuntime(Backend):
             problem, cell, loop, list(map(self.transfer, problem.batch_blocks))
         )
 
+    def fit_together(self, problems: list[Problem], cell: Cell) -> list[Outcome]:
+        """One small fit cannot fill a GPU, so their steps are taken side by side."""
+        if len(problems) == 1 or (cell.method, cell.mode) != ("sgd", "tuned"):
+            return super().fit_together(problems, cell)
+        inputs = [
+            (
+                [w.astype(cell.dtype) for w in it.weights],
+                it.x.astype(cell.dtype),
+                it.y_as(cell.dtype, "int32"),
+                it.batch_blocks,
+            )
+            for it in problems
+        ]
+        stacked = jax.tree.map(lambda *arrays: self.to_device(np.stack(arrays)), *inputs)
+        parts = self.loss(problems[0].hypothesis, tuned=True), self.optimiser(problems[0])
+        paths = sgd.fit_many(*parts, *stacked, unroll=sgd.UNROLL[self.device])
+        return [
+            Outcome(pack_path(it), device_of(paths[0]))
+            for it in zip(*map(np.asarray, paths), strict=True)
+        ]
+
     def mean_loss(self, problem: Problem, weights: Array) -> float | None:
         data = problem.x.astype(weights.dtype), problem.y_as(weights.dtype, "int32")
         *arrays, x, y = map(self.to_device, [*problem.hypothesis.unpack(weights), *data])

@@ -55,6 +55,12 @@ def fit_tuned(
     return jax.lax.scan(epoch, (weights, optimiser.start(weights)), blocks)[1]
 
 
+@partial(jax.jit, static_argnames=("loss", "optimiser", "unroll"))
+def fit_many(loss: Loss, optimiser: Optimiser, *stacked: Any, unroll: int) -> Arrays:
+    """`fit_tuned`, with a leading axis of problems on every array."""
+    return jax.vmap(partial(fit_tuned, loss, optimiser, unroll=unroll))(*stacked)
+
+
 def _take_rows(array: jax.Array, rows: jax.Array) -> jax.Array:
     """Indexing would also test each row number's sign, and only recent JAX can be told not to."""
     axes = jax.lax.GatherDimensionNumbers(

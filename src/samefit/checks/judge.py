@@ -42,10 +42,17 @@ class Judge:
     """Judges every cell of one study and method, on one set of rows."""
 
     def __init__(
-        self, study: Study, method: str, *, seed: int, rows: int, as_designed: bool = True
+        self,
+        study: Study,
+        method: str,
+        *,
+        seed: int,
+        rows: int,
+        as_designed: bool = True,
+        drawn: tuple[Problem, Data] | None = None,
     ) -> None:
         """Only with its recipe `as_designed`, and its own rows, must `sgd` bear out a claim."""
-        self.problem, self._further = draw_problem(study, method, seed=seed, rows=rows)
+        self.problem, self._further = drawn or draw_problem(study, method, seed=seed, rows=rows)
         self._study, self._method = study, method
         self._identified = study.is_identified
         self._has_optimum = study.is_identified and "mle" in study.methods

@@ -25,8 +25,11 @@ def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:
     remaining = newton_step(hypothesis, weights, data)
     if remaining is None:
         return Check(NAME, "failed", "the information matrix is singular at these weights")
-    step, covariance = remaining
+    return check_step(*remaining, weights.dtype.name)
+
+
+def check_step(step: Array, covariance: Array, dtype: str) -> Check:
     distance = float(np.max(np.abs(step) / np.sqrt(covariance.diagonal())))
-    limit = TOLERANCE[weights.dtype.name]
+    limit = TOLERANCE[dtype]
     detail = f"a Newton step still moves a weight by {distance:.2g} standard errors (limit {limit})"
     return within_limits(NAME, detail, {"step": distance}, {"step": limit})

@@ -12,6 +12,7 @@ import numpy as np
 from samefit.checks.check import Check, within_limits
 from samefit.hypothesis import Array, Hypothesis
 from samefit.problem import Problem
+from samefit.reference.likelihoods import LIKELIHOODS
 from samefit.reference.replay import replay, replay_each_epoch
 
 NAME = "same-path"
@@ -49,6 +50,9 @@ def check_path(
 
     # A rare start passes so near a saddle that it amplifies honest rounding a hundredfold.
     drift = _drift(problem.hypothesis, partial(replay, problem, rounding=rounding), expected)
+    if LIKELIHOODS[problem.hypothesis.likelihood].has_kink:
+        # A replay that has jumped at one row's kink is too far off to meet the next row's.
+        drift = np.maximum.accumulate(drift)
     if not (gaps <= np.maximum(tolerance, DRIFT_FACTOR * drift)).all():
         return check
     check = _judge(

@@ -37,7 +37,7 @@ def report_on_new_run(stored: Path) -> Path:
 
 
 def report_on_new(out: Path, **fresh: Any) -> Path:
-    """`fresh` is the comparison or the diff that was just made."""
+    """`fresh` is the comparison, diff or sweep that was just made."""
     sources = replace(_read_and_warn([str(out)]), **fresh)
     store.write_atomically(_page_beside(out), render_page(sources))
     return _page_beside(out)
@@ -57,5 +57,5 @@ def _page_beside(source: Path) -> Path:
     """The page's place in the output folder that holds this file, or these files."""
     folder = source if source.is_dir() else source.parent
     return (
-        folder.parent if folder.name in ("runs", "comparisons", "diffs") else folder
+        folder.parent if folder.name in ("runs", "comparisons", "diffs", "sweeps") else folder
     ) / "report.html"

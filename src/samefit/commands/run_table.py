@@ -50,7 +50,9 @@ def describe_run(run: Run) -> Iterator[RenderableType]:
     yield from _findings(run)
     yield from _reasons(run)
     yield _conclusion(run)
-    if run.path:
+    if run.store_error:
+        yield f"Could not store all of it in {run.path}: {run.store_error}. --json prints it."
+    elif run.path:
         yield f"Stored in {run.path}"
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from samefit import company
 from samefit.cell import Cell
 from samefit.checks.check import Verdict
 from samefit.comparison.answers import Answer
@@ -57,10 +58,7 @@ class Turn:
             steady = sample_steadily(self._prepared, self._first, witness)
             gpu = steady.evidence.gpu
             self._memory = steady.peak_memory_bytes, gpu.peak_memory_bytes if gpu else None
-            self._warnings, self.disturbed = (
-                steady.evidence.warnings,
-                bool(gpu and gpu.disturbances),
-            )
+            self._warnings, self.disturbed = steady.evidence.warnings, steady.evidence.is_disturbed
             return steady.seconds
         return ()
 
@@ -78,6 +76,8 @@ class Turn:
         with self.guard():
             self._samples.append(self._prepared.fit())
             self._prepared.worker.wait_until_quiet()
+            if company.has_company() and company.WARNING not in self._warnings:
+                self._warnings.append(company.WARNING)
             return self._samples[-1].seconds
         raise TurnEndedError
 

@@ -17,6 +17,7 @@ from samefit.divergence.trace import Trace, rounding_allowance
 from samefit.divergence.window import Window
 from samefit.hypothesis import Array
 from samefit.reference.descent import Descent
+from samefit.reference.likelihoods import LIKELIHOODS
 
 
 @dataclass(frozen=True)
@@ -111,12 +112,22 @@ class Search:
         fine = min(fine / path.scale_of(expected), self._tolerance)
         allowed = fine if finely else self._tolerance
         if len(self._fallible) * allowed < gap < np.inf:
-            drift = max(self._distance(nudged.weights(step), expected) for nudged in self._nudged)
+            drift = self._drift(step)
             if drift > allowed / 2:
                 allowed = fine = path.DRIFT_FACTOR * drift
                 self.amplified |= not finely
         self._gaps[step] = Gap(step, gap if gap < np.inf else None, len(self._fallible) * fine)
         return gap > len(self._fallible) * allowed
+
+    def _drift(self, step: int) -> float:
+        """As in the path check, a jump at a kink counts from then on."""
+        length, reference = self._problem.steps_per_epoch, self._traces[0].reference
+        has_kink = LIKELIHOODS[self._problem.hypothesis.likelihood].has_kink
+        return max(
+            self._distance(nudged.weights(it), reference.weights(it))
+            for nudged in self._nudged
+            for it in [*(range(length, step, length) if has_kink else ()), step]
+        )
 
     def _distance(self, weights: Array | None, others: Array | None) -> float:
         assert weights is not None

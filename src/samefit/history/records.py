@@ -177,8 +177,8 @@ class StoredCell(Struct):
 
     @property
     def is_disturbed(self) -> bool:
-        """Whether it was timed on a card that was throttled or shared."""
-        return bool(self.evidence and self.evidence.gpu and self.evidence.gpu.disturbances)
+        """Whether it was timed beside another samefit, or on a throttled or shared card."""
+        return bool(self.evidence and self.evidence.is_disturbed)
 
     @property
     def steady(self) -> float:

@@ -5,12 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from samefit.blocks import Block
 from samefit.comparison.record import Comparison
 from samefit.divergence.record import Diff
 from samefit.history.records import StoredCell
 from samefit.report.comparison import side_by_side
 from samefit.report.sources import Sources
 from samefit.report.summary import Summary
+from samefit.report.sweep import sweep_blocks
+from samefit.sweeping.record import Sweep
 from samefit.units import format_seconds
 
 _MARKS = {0: "✅", 1: "❌", 3: "⚠️"}
@@ -18,9 +21,25 @@ _MAX_ITEMS, _MAX_CHARACTERS = 10, 300
 
 
 def render_markdown(sources: Sources) -> str:
-    writers: dict[str, Any] = {"summary": _of_run, "comparison": _of_comparison, "diff": _of_diff}
+    writers: dict[str, Any] = {
+        "summary": _of_run,
+        "comparison": _of_comparison,
+        "diff": _of_diff,
+        "sweep": _of_sweep,
+    }
     parts = [writers[name](getattr(sources, name)) for name in sources.latest_first]
     return "\n\n".join(block for blocks in parts for block in blocks if block) + "\n"
+
+
+def _of_sweep(sweep: Sweep) -> list[str]:
+    def written(block: Block) -> str:
+        if isinstance(block, str):
+            return _text(block)
+        head, *rows = ([_text(cell) for cell in row] for row in block)
+        return "\n".join(map(_row, [head, ["---"] * len(head), *rows]))
+
+    heading = f"### {_MARKS[sweep.exit_status]} samefit sweep: {sweep.conclusion}"
+    return [heading, *map(written, sweep_blocks(sweep)), *_repeat(sweep.command)]
 
 
 def _of_diff(diff: Diff) -> list[str]:

@@ -1,4 +1,4 @@
-"""What a report is made from: stored runs, the latest comparison and the latest diff."""
+"""What a report is made from: stored runs, and the latest comparison, diff and sweep."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -13,21 +13,24 @@ from samefit.divergence.record import Diff
 from samefit.errors import UsageError
 from samefit.history.archive import UNREADABLE, read_archive, read_document
 from samefit.report.summary import Summary
+from samefit.sweeping.record import Sweep
 
 # Each kind's record, and a key that only its documents have. Its folder is its name in the plural.
 _KINDS: dict[str, tuple[type, str]] = {
     "comparison": (Comparison, "threshold"),
     "diff": (Diff, "first_step"),
+    "sweep": (Sweep, "seeds"),
 }
 
 
 @dataclass
 class Sources:
-    """At least one of the three is there. `left_out` names each file that could not be read."""
+    """At least one of the four is there. `left_out` names each file that could not be read."""
 
     summary: Summary | None
     comparison: Comparison | None = None
     diff: Diff | None = None
+    sweep: Sweep | None = None
     left_out: list[str] = field(default_factory=list)
 
     @property
@@ -57,9 +60,7 @@ def read_sources(names: list[str]) -> Sources:
             of_runs.append(path)
     latest = {kind: max(records, key=_start_of) for kind, records in found.items() if records}
     if not (latest or of_runs):
-        raise UsageError(
-            "\n".join([f"no readable comparison or diff in {', '.join(names)}.", *left_out])
-        )
+        raise UsageError("\n".join([f"no readable record in {', '.join(names)}.", *left_out]))
     archive = read_archive(of_runs, may_be_empty=bool(latest))
     archive.left_out += left_out
     return Sources(Summary(archive) if archive.runs else None, left_out=archive.left_out, **latest)
@@ -95,12 +96,14 @@ def _read(kind: str, file: Path) -> Any:
         ratios = (it for cell in record.cells for it in (cell.ratio, *(cell.interval or ())))
         if not all(it is None or it > 0 for it in (record.threshold, *ratios)):
             raise ValueError("its threshold and ratios must be positive")
-    elif not all(gap.step > 0 and gap.allowed > 0 for gap in record.gaps):
+    elif isinstance(record, Diff) and not all(
+        gap.step > 0 and gap.allowed > 0 for gap in record.gaps
+    ):
         raise ValueError("its steps and allowances must be positive")
     if _start_of(record).tzinfo is None:
         raise ValueError("its time has no zone")
     return record
 
 
-def _start_of(record: Comparison | Diff) -> datetime:
+def _start_of(record: Comparison | Diff | Sweep) -> datetime:
     return datetime.fromisoformat(record.started)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from samefit import plan
+from samefit.blocks import Block, as_html, as_text
 from samefit.cell import Progress
 from samefit.checks.check import Verdict
 from samefit.checks.posterior import PosteriorJudge, with_prior
@@ -17,7 +18,7 @@ from samefit.quantities import MAX_SEED, Number, real_number, whole_number
 from samefit.results import null_where_not_finite
 from samefit.session import Session
 from samefit.study import Recipe
-from samefit.tables import scores, summary
+from samefit.tables import scores
 from samefit.tables.arrays import Array, blocks
 from samefit.tables.design import Design, design_of
 from samefit.tables.families import BINOMIAL
@@ -88,7 +89,7 @@ class BayesianFit:
         logits = self.estimate[0] + self.sample.x @ self.estimate[1:]
         return scores.summarise(self.sample.response, logits[None], self.threshold)
 
-    def blocks(self) -> list[summary.Block]:
+    def blocks(self) -> list[Block]:
         sample, (negative, positive) = self.sample, self.sample.response.classes
         return [
             *([self.formula] if self.formula else []),
@@ -129,10 +130,10 @@ class BayesianFit:
         )
 
     def __repr__(self) -> str:
-        return summary.as_text(self.blocks())
+        return as_text(self.blocks())
 
     def _repr_html_(self) -> str:
-        return summary.as_html(self.blocks())
+        return as_html(self.blocks())
 
 
 def sample_posterior(

@@ -5,9 +5,11 @@ move any row's logit. That proves a finite maximum, since on separated data a Ne
 logit by 1 or more. It also bounds the next step, in standard errors, which is the optimum check.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from samefit.errors import CellError, TableError
 from samefit.solver import bfgs, near_optimum, sample_of
@@ -25,6 +27,7 @@ _STEPS_BEFORE_SUSPICION, _MAX_STEPS, _MAX_HALVINGS = 15, 200, 40
 _ROWS_FOR_EACH_OF_MORE = 13
 # Of logits, in root mean square and weighted by their variance. The next is far smaller again.
 _LAST_ROUGH_STEP = 6e-5
+_SIZES_FOR_ONE_THREAD = range(6, 200)
 _R_STOP = 1e-8
 _CHEAP_VALUES = 100_000  # On fewer, one more step costs nothing, and gives every digit.
 
@@ -59,9 +62,17 @@ def find_optimum(sample: Sample, l2: float = 0.0) -> Optimum:
     if design.size >= rows and (terms > rows or response.family is GAUSSIAN):
         raise too_few_rows(rows, terms)
     penalty = l2 * ridge(design.to_standard[design.intercept :], response) if l2 else None
-    if response.family is GAUSSIAN:
-        return _least_squares(design, response, penalty)
-    return _Newton(sample, design, penalty).solve()
+    with _threads_for(design.size * response.outputs, rows):
+        if response.family is GAUSSIAN:
+            return _least_squares(design, response, penalty)
+        return _Newton(sample, design, penalty).solve()
+
+
+def _threads_for(size: int, rows: int) -> AbstractContextManager[object]:
+    """BLAS would share out products too small to gain by it. On a busy machine that costs 50 times."""
+    if size in _SIZES_FOR_ONE_THREAD and rows * size > _CHEAP_VALUES:
+        return threadpool_limits(1, "blas")
+    return nullcontext()
 
 
 def too_few_rows(

@@ -176,12 +176,14 @@ class Fit:
         return document_of(self)
 
     def __repr__(self) -> str:
-        from samefit.tables.summary import as_text, blocks_of
+        from samefit.blocks import as_text
+        from samefit.tables.summary import blocks_of
 
         return as_text(blocks_of(self))
 
     def _repr_html_(self) -> str:
-        from samefit.tables.summary import as_html, blocks_of
+        from samefit.blocks import as_html
+        from samefit.tables.summary import blocks_of
 
         return as_html(blocks_of(self))
 

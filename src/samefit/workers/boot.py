@@ -36,6 +36,6 @@ class Lender:
 if __name__ == "__main__":
     parent, scratch, backend_package, *folders = sys.argv[1:]
     sys.meta_path.insert(0, Lender(backend_package, folders))
-    from samefit.workers.server import main
+    from samefit.workers.server import Server, main
 
-    main(int(parent), scratch)
+    main(int(parent), scratch, Server())

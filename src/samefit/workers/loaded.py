@@ -10,7 +10,7 @@ from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.posterior import CHAINS
 from samefit.problem import Problem
-from samefit.workers.wire import Message, encode_problem
+from samefit.workers.wire import Message, encode_problem, encode_problems
 from samefit.workers.worker import Worker
 
 _handles = count()
@@ -41,19 +41,31 @@ class Loaded:
 
     def path_of(self, outcome: Outcome) -> Array:
         """Raises CellError if this is not the fit that was asked for."""
-        by_method = {"sgd": len(self._problem.order), "bayes": CHAINS * self._problem.draws}
-        lines = by_method.get(self._cell.method, 1)
-        for what, asked, found in (
-            ("device", self._cell.device, outcome.device),
-            ("shape", (lines, self._problem.hypothesis.size), outcome.path.shape),
-            ("dtype", self._cell.dtype, outcome.path.dtype.name),
-        ):
-            if found != asked:
-                raise CellError(f"the weights should have {what} {asked}, but have {found}")
-        return outcome.path
+        return _checked(outcome, self._cell, self._problem)
 
 
 def fit_once(worker: Worker, cell: Cell, problem: Problem) -> Array:
     """The path, untimed."""
     with Loaded(worker, cell, problem) as loaded:
         return loaded.path_of(loaded.fit()[1])
+
+
+def fit_together(worker: Worker, cell: Cell, problems: list[Problem]) -> tuple[float, list[Array]]:
+    """The seconds for all, with loading and any compiling, and each one's path."""
+    cell = replace(cell, device=kind_of(cell.device))
+    reply = worker.ask("fit_together", cell=asdict(cell), **encode_problems(problems))
+    outcomes = (Outcome(path, reply["device"]) for path in reply["paths"])
+    return reply["seconds"], [_checked(it, cell, problems[0]) for it in outcomes]
+
+
+def _checked(outcome: Outcome, cell: Cell, problem: Problem) -> Array:
+    by_method = {"sgd": len(problem.order), "bayes": CHAINS * problem.draws}
+    lines = by_method.get(cell.method, 1)
+    for what, asked, found in (
+        ("device", cell.device, outcome.device),
+        ("shape", (lines, problem.hypothesis.size), outcome.path.shape),
+        ("dtype", cell.dtype, outcome.path.dtype.name),
+    ):
+        if found != asked:
+            raise CellError(f"the weights should have {what} {asked}, but have {found}")
+    return outcome.path

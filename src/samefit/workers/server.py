@@ -83,6 +83,17 @@ class Server:
         reply = vars(outcome) | {"path": path, "earlier": None}
         return {"seconds": seconds, "compiles": compiles, **reply}
 
+    def fit_together(self, cell: dict[str, Any], **encoded: Any) -> Message:
+        problems = wire.decode_problems(encoded)
+        self._backend.transfers.clear()
+        began = time.perf_counter()
+        outcomes = self._backend.fit_together(problems, Cell(**cell))
+        seconds = time.perf_counter() - began
+        paths = np.array(
+            [np.vstack([*(it.earlier() if it.earlier else ()), it.path]) for it in outcomes]
+        )
+        return {"seconds": seconds, "paths": paths, "device": outcomes[0].device}
+
     def prefix(self, handle: int, steps: int) -> Message:
         loaded = self._fits[handle]
         assert isinstance(loaded, LoadedFunction)
@@ -117,7 +128,8 @@ def _die_with_parent(parent: int, scratch: str) -> None:
     os.killpg(0, signal.SIGKILL)  # With any compiler that is still running.
 
 
-def main(parent: int, scratch: str) -> None:
+def main(parent: int, scratch: str, server: object) -> None:
+    """Answer each request with the server's method of that name, until the parent goes."""
     # Keep the pipes private, so that a framework may print or read as it likes.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -127,7 +139,6 @@ def main(parent: int, scratch: str) -> None:
     watchdog = threading.Thread(target=_die_with_parent, args=(parent, scratch), daemon=True)
     watchdog.start()
     faulthandler.register(signal.SIGUSR1, Path(scratch, STACK_FILE).open("w"), all_threads=False)  # noqa: SIM115
-    server = Server()
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             request = wire.receive(requests)

@@ -15,6 +15,8 @@ from samefit.study import Recipe
 
 Message = dict[str, Any]
 
+_DRAWN = "x", "y", "start", "order"
+
 
 def send(stream: IO[bytes], message: Message) -> None:
     """Top-level values may be NumPy arrays; all others must suit JSON."""
@@ -51,3 +53,17 @@ def encode_problem(problem: Problem) -> Message:
 def decode_problem(message: Message) -> Problem:
     hypothesis = Hypothesis.from_json(message.pop("hypothesis"))
     return Problem(hypothesis, Recipe(**message.pop("recipe")), **message)
+
+
+def encode_problems(problems: list[Problem]) -> Message:
+    """They may differ only in what a seed draws."""
+    return encode_problem(problems[0]) | {
+        key: np.stack([getattr(it, key) for it in problems]) for key in _DRAWN
+    }
+
+
+def decode_problems(message: Message) -> list[Problem]:
+    return [
+        decode_problem(message | {key: message[key][it] for key in _DRAWN})
+        for it in range(len(message["x"]))
+    ]

@@ -1,6 +1,7 @@
 """The harness's side of one worker process."""
 
 import contextlib
+import fcntl
 import os
 import re
 import signal
@@ -10,22 +11,29 @@ import threading
 import time
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from samefit.errors import CellError, NotApplicableError, OutOfMemoryError
 from samefit.workers import wire
-from samefit.workers.launch import Launch
 from samefit.workers.places import STACK_FILE, describe_places
 from samefit.workers.wire import Message
 
 _LAST_WORDS_LINES = 6
+_PIPE_BYTES = 2**20
 _SECONDS_TO_EXIT = 5
 _SECONDS_TO_SETTLE = 0.25
 _ERRORS = {"memory": OutOfMemoryError, "not applicable": NotApplicableError}
 
 
+class Startable(Protocol):
+    @property
+    def switches(self) -> tuple[tuple[str, str], ...]: ...
+
+    def command(self, parent: int, scratch: str) -> list[str]: ...
+
+
 class Worker:
-    def __init__(self, launch: Launch, *, timeout: float) -> None:
+    def __init__(self, launch: Startable, *, timeout: float) -> None:
         self.timeout = timeout
         self._timed_out = self._killed = False
         # Frameworks leave temporary files behind when they are killed.
@@ -42,6 +50,11 @@ class Worker:
                 start_new_session=True,
             )
         self.pid = self._process.pid
+        assert self._process.stdin is not None
+        with contextlib.suppress(
+            AttributeError, OSError
+        ):  # Only Linux can, and it saves many waits.
+            fcntl.fcntl(self._process.stdin, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     @property
     def alive(self) -> bool:

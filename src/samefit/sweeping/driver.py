@@ -1,0 +1,250 @@
+"""Plan a sweep's cells, hand out the seeds that its journal lacks, and sum up."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import samefit
+from samefit import plan, recipes, store
+from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS, Cell, Progress
+from samefit.command_line import command_line
+from samefit.comparison.environments import versions_in
+from samefit.errors import CellError, NotApplicableError, UsageError
+from samefit.machine import describe_machine
+from samefit.plan import Names, Selection
+from samefit.problem import draw_problem
+from samefit.quantities import MAX_SEED, Number, whole_number
+from samefit.session import Session
+from samefit.study import Study
+from samefit.sweeping import statistics
+from samefit.sweeping.journal import Journal
+from samefit.sweeping.local import Chunk, run_here
+from samefit.sweeping.on_ray import run_on_ray
+from samefit.sweeping.record import Sweep, SweptCell
+from samefit.workers.launch import interpreter_for
+from samefit.workers.wire import Message
+
+_MAX_SEEDS, _MAX_CELLS = 100_000, 500
+_GRIDS = "learning_rate", "batch_size"
+_MAX_CHUNK_SEEDS, _CHUNK_VALUES, _GPU_CHUNK_SEEDS = 20, 5_000_000, 64
+_LANE_BYTES, _COPIES_OF_A_PROBLEM = 3 * 2**29, 8
+_ERRORS_TO_GIVE_UP = 3  # Chunks of one cell.
+_SECONDS_BETWEEN_REPORTS = 1
+
+
+@dataclass(frozen=True)
+class _Job:
+    cell: Cell
+    study: Study
+    options: dict[str, Any]
+
+    @property
+    def values(self) -> int:
+        """In one seed's problem."""
+        epochs = self.study.recipe.epochs * (self.cell.method == "sgd")
+        return self.cell.rows * (self.study.hypothesis.features + epochs)
+
+
+def sweep(
+    studies: Names = DEFAULT_STUDIES[0],
+    *,
+    seeds: Number = 100,
+    ray: str | None = None,
+    out: str | os.PathLike[str] | None = DEFAULT_OUT,
+    threads: Number | None = None,
+    timeout: Number = DEFAULT_TIMEOUT_SECONDS,
+    progress: Progress = lambda _: None,
+    **options: Any,
+) -> Sweep:
+    """Fit and check each cell on `seeds` seeds in a row, as `samefit sweep` does.
+
+    `options` are those of `samefit.run`; `rows`, `learning_rate` and `batch_size` may be lists.
+    With `out=None` nothing is stored, so nothing can be resumed. A bad choice raises `UsageError`.
+    """
+    seeds = whole_number("seeds", seeds, 1, _MAX_SEEDS)
+    first = whole_number(
+        "seed", 1 if options.get("seed") is None else options["seed"], 0, MAX_SEED - seeds + 1
+    )
+    started, asked = (
+        datetime.now(UTC),
+        {"studies": plan.split_names(studies or ()), "seeds": seeds, "ray": ray, **options},
+    )
+    record = Sweep(
+        started.isoformat(timespec="microseconds"), command_line(["sweep"], asked), seeds
+    )
+    jobs: dict[Cell, _Job] = {}
+    settled: dict[Cell, SweptCell] = {}
+    for selection in _selections(studies, options | {"seed": first}):
+        session = Session(selection, threads=threads, timeout=timeout, lazy=True)
+        record.notes = list(dict.fromkeys([*record.notes, *session.notes()]))
+        _plan(selection, session, jobs, settled, here=ray is None)
+
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        path = store.new_run_path(folder.expanduser(), started, "sweeps")
+        journal = stack.enter_context(
+            Journal(path.with_name(f"unfinished-{_identity(jobs)}.jsonl"))
+        )
+        todo = {job.cell: _missing(journal, job.cell, seeds) for job in jobs.values()}
+        record.resumed = seeds * len(jobs) - sum(map(len, todo.values()))
+        errors: Counter[Cell] = Counter()
+        replies = _replies(
+            jobs,
+            partial(_chunks, todo=todo, errors=errors, timeout=session.timeout),
+            ray,
+            session.threads,
+        )
+        done, reported = record.resumed, 0.0
+        for chunk, reply in stack.enter_context(contextlib.closing(replies)):
+            journal.append(chunk["cell"], reply["results"])
+            errors[Cell(**chunk["cell"])] += any(it["status"] == "error" for it in reply["results"])
+            done += len(chunk["seeds"])
+            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
+                reported = time.monotonic()
+                progress(
+                    f"[{done:,}/{seeds * len(jobs):,}] {Cell(**chunk['cell']).name(with_rows=True)}"
+                )
+
+        tallies = [
+            statistics.Tally(it.cell, it.study, seeds, journal.results(it.cell))
+            for it in jobs.values()
+        ]
+        record.terms = {job.cell.study: list(job.study.terms) for job in jobs.values()}
+        record.cells = [*(tally.summary() for tally in tallies), *settled.values()]
+        record.falls, record.pairs = (
+            list(statistics.falls_of(record.cells)),
+            list(statistics.pairs_of(tallies)),
+        )
+        store.write_atomically(path, record.to_json())
+        # Seeds that ended in error stay unfinished, for the same command to try again.
+        if not errors.total():
+            journal.keep_as(path.with_suffix(".jsonl"))
+    return record
+
+
+def _selections(studies: Names, options: dict[str, Any]) -> Iterator[Selection]:
+    def values(given: Any) -> list[Any]:
+        listed = given if isinstance(given, list | tuple) else [given]
+        return [None] if given is None else plan.split_names(map(str, listed)) or [""]
+
+    for point in product(*(values(options.get(name)) for name in _GRIDS)):
+        selection = plan.select(studies, **options | dict(zip(_GRIDS, point, strict=True)))
+        if "bayes" in selection.methods:
+            raise UsageError("a sweep is for sgd and mle, not bayes.")
+        if selection.deterministic:
+            raise UsageError("a sweep fits each seed once, so it cannot check --deterministic.")
+        yield selection
+
+
+def _plan(
+    selection: Selection,
+    session: Session,
+    jobs: dict[Cell, _Job],
+    settled: dict[Cell, SweptCell],
+    *,
+    here: bool,
+) -> None:
+    """Each cell becomes a job, or is `settled` because it cannot run."""
+    for cell in session.cells():
+        implementation = selection.implementations[cell.impl]
+        try:
+            if here:
+                session.launch(cell, implementation)
+            elif reason := selection.why_not_applicable(cell, implementation):
+                raise NotApplicableError(reason)
+        except (CellError, NotApplicableError) as error:
+            status: Any = "error" if isinstance(error, CellError) else "skipped"
+            settled[cell] = SweptCell(**vars(cell), status=status, reason=str(error))
+            continue
+        changes = {name: it for name, it in selection.options().items() if name in recipes.OPTIONS}
+        options = {
+            "studies": [cell.study],
+            "impl": [cell.impl],
+            "method": [cell.method],
+            "device": [cell.device],
+        }
+        if not selection.studies[cell.study].at_depth:
+            changes.pop("depth", None)
+        jobs.setdefault(
+            cell,
+            _Job(cell, selection.study_for(cell.study), options | changes | {"rows": cell.rows}),
+        )
+        if len(jobs) > _MAX_CELLS:
+            raise UsageError(f"a sweep has at most {_MAX_CELLS} cells; use smaller grids.")
+
+
+def _identity(jobs: dict[Cell, _Job]) -> str:
+    """Fits are resumed only if the cells, their data and the code that made them are the same."""
+    facts: set[str] = {samefit.__version__}
+    for job in jobs.values():
+        problem, _ = draw_problem(
+            job.study, "mle", seed=job.cell.seed, rows=min(job.cell.rows, 1000)
+        )
+        facts.add(
+            repr(
+                (
+                    job.cell,
+                    job.study.hypothesis,
+                    job.study.recipe,
+                    job.study.truth,
+                    problem.data_hash,
+                )
+            )
+        )
+    for name in {cell.impl for cell in jobs}:
+        implementation = plan.select(impl=[name]).implementations[name]
+        cell = next(it for it in jobs if it.impl == name)
+        facts.add(repr(sorted(implementation.switches(cell.setup).items())))
+    for python in {interpreter_for(cell.impl) for cell in jobs}:
+        facts.add(repr(sorted(versions_in(python).items())))
+    return hashlib.sha256(repr(sorted(facts)).encode()).hexdigest()[:16]
+
+
+def _missing(journal: Journal, cell: Cell, seeds: int) -> list[int]:
+    done = {result.seed for result in journal.results(cell) if result.status != "error"}
+    return [seed for seed in range(cell.seed, cell.seed + seeds) if seed not in done]
+
+
+def _chunks(
+    jobs: list[_Job], todo: dict[Cell, list[int]], errors: Counter[Cell], timeout: int
+) -> Iterator[Chunk]:
+    for job in jobs:
+        size = max(1, min(_MAX_CHUNK_SEEDS, _CHUNK_VALUES // job.values))
+        size, seeds = _GPU_CHUNK_SEEDS if job.cell.setup.on_gpu else size, todo[job.cell]
+        shared = {
+            "options": job.options,
+            "cell": asdict(job.cell),
+            "timeout": timeout,
+            "folder": str(Path.cwd()),
+        }
+        for first in range(0, len(seeds), size):
+            if errors[job.cell] < _ERRORS_TO_GIVE_UP:
+                yield shared | {"seeds": seeds[first : first + size]}
+
+
+def _replies(
+    jobs: dict[Cell, _Job],
+    chunks: Callable[[list[_Job]], Iterator[Chunk]],
+    ray: str | None,
+    cores: int,
+) -> Generator[tuple[Chunk, Message], None, None]:
+    """Here, a card serves one lane, so that its memory is not shared out."""
+    if ray:
+        yield from run_on_ray(chunks(list(jobs.values())), ray)
+        return
+    on_cpu = [job for job in jobs.values() if not job.cell.setup.on_gpu]
+    each = _LANE_BYTES + 8 * _COPIES_OF_A_PROBLEM * max((job.values for job in on_cpu), default=0)
+    yield from run_here(
+        chunks(on_cpu), max(1, min(cores, describe_machine()["memory_bytes"] // each))
+    )
+    yield from run_here(chunks([job for job in jobs.values() if job.cell.setup.on_gpu]), 1)

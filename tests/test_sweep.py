@@ -1,0 +1,212 @@
+"""Sweeps, on stand-ins for a framework, and their statistics."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import samefit
+from samefit.cell import Cell
+from samefit.errors import ExitStatus, OutOfMemoryError
+from samefit.plan import select
+from samefit.problem import draw_problem
+from samefit.reference.replay import replay
+from samefit.registry import load_study
+from samefit.session import Session
+from samefit.sweeping import lane
+from samefit.sweeping.journal import Journal
+from samefit.sweeping.statistics import Tally, pairs_of
+from samefit.sweeping.trial import SeedResult
+from samefit.workers.loaded import fit_together
+
+CELL = Cell("logistic", "a", "mle", "tuned", "cpu", "float64", 100_000, 1)
+LOGISTIC = load_study("logistic")
+
+
+def figures(sweep):
+    return [replace(cell, seconds={}) for cell in sweep.cells], sweep.falls, sweep.pairs
+
+
+def simulated(width=1.0, accuracy=0.0, cell=CELL, seeds=1000):
+    random = np.random.default_rng(1)
+    errors, accuracies = 0.01 * random.normal(size=(seeds, 2)), random.normal(0.85, 0.004, seeds)
+    results = (
+        SeedResult(
+            1 + it,
+            "passed",
+            None,
+            tuple(LOGISTIC.truth + errors[it]),
+            (0.01 * width,) * 2,
+            (accuracies + accuracy)[it],
+            False,
+        )
+        for it in range(seeds)
+    )
+    return Tally(cell, LOGISTIC, seeds, results)
+
+
+def test_figures_and_their_monte_carlo_errors_are_those_of_theory():
+    found = simulated().summary()
+    assert found.status == "passed"
+    for name, ideal, error in (
+        ("bias", 0, 0.01 / 1000**0.5),
+        ("rmse", 0.01, 0.01 / 2000**0.5),
+        ("coverage", 0.95, 0.0069),
+    ):
+        assert getattr(found, name) == pytest.approx([ideal] * 2, abs=3 * error)
+        assert getattr(found, f"{name}_error") == pytest.approx([error] * 2, rel=0.2)
+
+
+@pytest.mark.parametrize("width", [0.8, 1.5])
+def test_intervals_of_the_wrong_width_are_caught(width):
+    found = simulated(width).summary()
+    assert (found.status, "hold the truth on" in found.reason) == ("failed", True)
+
+
+@pytest.mark.parametrize(
+    ("shift", "seeds", "verdict"),
+    [
+        (0.0005, 50, "equivalent"),
+        (0.002, 50, "different"),
+        (np.array([0.01, -0.01]), 2, "inconclusive"),
+    ],
+)
+def test_the_paired_test_sees_through_the_spread_between_seeds(shift, seeds, verdict):
+    [pair] = pairs_of(
+        [
+            simulated(seeds=seeds),
+            simulated(accuracy=shift, cell=replace(CELL, impl="b"), seeds=seeds),
+        ]
+    )
+    assert (pair.verdict, pair.difference) == (verdict, pytest.approx(-np.mean(shift)))
+
+
+def test_a_sweep_over_grids(install, samefit_command):
+    install(toy="toys:TOY", twin="toys:MLE_ONLY")
+    status, out, _ = samefit_command(
+        "sweep logistic --seeds 40 --rows 500 --rows 8000 --learning-rate 0.2,0.4 --epochs 2 --json"
+    )
+    document = json.loads(out)
+    ran = [cell for cell in document["cells"] if cell["status"] != "skipped"]
+    assert (status, [cell["counts"] for cell in ran]) == (ExitStatus.OK, [{"passed": 40}] * 8)
+    assert all(len(cell["coverage"]) == 2 for cell in ran)
+    slopes = [
+        (fall["slope"], fall["slope_error"]) for fall in document["falls"] if "mle" in fall["fit"]
+    ]
+    assert [abs(slope + 0.5) < 3 * error for slope, error in slopes] == [True] * 2
+    assert [pair["verdict"] for pair in document["pairs"]] == ["equivalent"] * 2
+    assert {cell["missed"] for cell in ran if cell["rows"] == 8000} == {
+        0,
+        1,
+    }  # Two epochs fall short.
+    assert "Coverage: logistic" in Path("reports/report.html").read_text()
+    assert "| 95% coverage |" in samefit_command("report --markdown")[1]
+
+    # A seed of a sweep is the same fit as that seed of a run.
+    [journal] = Path("reports/sweeps").glob("*.jsonl")
+    fits = map(json.loads, journal.read_text().splitlines())
+    swept = next(it for it in fits if (it["seed"], it["method"], it["rows"]) == (7, "mle", 500))
+    [alone] = samefit.run("logistic", impl="toy", method="mle", seed=7, rows=500, out=None).cells
+    assert swept["estimate"] + swept["std_error"] == pytest.approx(
+        [*alone.verdict.estimate, *alone.verdict.std_error]
+    )
+
+
+def test_each_fit_is_checked(install):
+    install(wrong="toys:TOY", raises="toys:TOY")
+    found = samefit.sweep("logistic", seeds=3, rows=2000, out=None)
+    assert found.exit_status == ExitStatus.WRONG_ANSWER
+    assert [(it.status, it.estimate) for it in found.cells] == [("error", []), ("failed", [])] * 2
+
+
+def test_an_interrupted_sweep_resumes_to_the_same_figures(install, tmp_path):
+    install(toy="toys:MLE_ONLY")
+    options = {"seeds": 50, "rows": 2000, "method": "mle"}
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        samefit.sweep(out=tmp_path / "out", progress=interrupt, **options)
+    [journal] = (tmp_path / "out/sweeps").iterdir()
+    kept = journal.read_bytes().count(b"\n") - 1
+    journal.write_bytes(journal.read_bytes()[:-20])  # As if it was killed while it wrote.
+    with Journal(journal), pytest.raises(samefit.UsageError, match="already running"):
+        samefit.sweep(out=tmp_path / "out", **options)
+
+    resumed = samefit.sweep(out=tmp_path / "out", **options)
+    whole = samefit.sweep(out=tmp_path / "out", threads=1, **options)
+    assert (resumed.resumed, whole.resumed) == (kept, 0)
+    assert figures(resumed) == figures(whole)
+
+
+def test_seeds_that_crash_are_tried_again(install, tmp_path, monkeypatch):
+    install(dies="toys:MLE_ONLY")
+    monkeypatch.chdir(tmp_path)
+    Path("fatal").write_text("1.1")
+    options = {"seeds": 30, "rows": 2000, "method": "mle"}
+    crashed = samefit.sweep(**options)
+    assert (crashed.exit_status, "crashed" in crashed.cells[0].reason) == (
+        ExitStatus.NO_VERDICT,
+        True,
+    )
+    Path("fatal").unlink()
+    mended = samefit.sweep(**options)
+    assert (mended.resumed, mended.cells[0].counts) == (
+        crashed.cells[0].counts["passed"],
+        {"passed": 30},
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--seeds -1", "from 1 to 100000"),
+        ("--seeds 1e12", "from 1 to 100000"),
+        ("--rows 1e12", "from 1 to 50000000"),
+        ("--rows 0", "from 1 to 50000000"),
+        ("--seed 2147483647 --seeds 2", "to 2147483646"),
+        ("--learning-rate 0.1,fast", "not 'fast'"),
+        ("--method bayes", "not bayes"),
+    ],
+)
+def test_absurd_options_are_refused(samefit_command, options, message):
+    status, _, err = samefit_command(f"sweep {options}")
+    assert (status, message in err) == (ExitStatus.BAD_USAGE, True)
+
+
+def test_jax_s_batched_fits_are_its_single_ones():
+    """This is what a GPU runs."""
+    selection = select(
+        "tanh", impl="jax", method="sgd", device="cpu", rows=1050, epochs=2, optimizer="adam"
+    )
+    problems = [
+        draw_problem(selection.study_for("tanh"), "sgd", seed=it, rows=1050)[0] for it in range(3)
+    ]
+    with Session(selection) as session:
+        [cell] = session.cells()
+        _, paths = fit_together(session.worker(cell)[0], cell, problems)
+    assert np.abs(np.subtract(paths, list(map(replay, problems)))).max() < 2e-6
+
+
+def test_a_batch_that_overfills_the_card_is_halved(monkeypatch):
+    sizes = []
+
+    def fit_on_a_small_card(worker, cell, problems):
+        sizes.append(len(problems))
+        if len(problems) > 20:
+            raise OutOfMemoryError
+        return 1.0, [replay(it).astype("float32") for it in problems]
+
+    monkeypatch.setattr(lane, "fit_together", fit_on_a_small_card)
+    monkeypatch.setattr(Session, "worker", lambda *_: (None, None))
+    cell = replace(CELL, impl="jax", method="sgd", device="gpu", dtype="float32", rows=1000)
+    on_card = lane.Lane()
+    reply = on_card.fit_chunk({"impl": "jax", "epochs": 1}, vars(cell), list(range(20)), 60, ".")
+    on_card._cleanup.close()
+    assert [(it["seed"], it["status"]) for it in reply["results"]] == [
+        (it, "passed") for it in range(20)
+    ]
+    assert sizes == [64, 32, 16, 16]
