@@ -18,10 +18,10 @@ def cluster(monkeypatch):
 
     # Ray's sockets need a short path, which pytest's own folders are not.
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        for name in ("RAY_TMPDIR", "HOME"):
+            monkeypatch.setenv(name, folder)
         node = {"num_cpus": 1, "object_store_memory": 2**27, "node_ip_address": "127.0.0.1"}
-        found = Cluster(
-            True, head_node_args=node | {"include_dashboard": False, "temp_dir": folder}
-        )
+        found = Cluster(True, head_node_args=node | {"include_dashboard": False})
         second = found.add_node(**node)
         yield found, second
         found.shutdown()

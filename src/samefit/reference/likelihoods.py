@@ -20,7 +20,8 @@ class Bernoulli:
 
     def root_covariance(self, z: Array) -> Iterator[Array]:
         """Residuals whose outer products add up to the expected curvature of the loss."""
-        yield np.sqrt(expit(z) * expit(-z))
+        root_odds = np.exp(-np.abs(z) / 2)
+        yield root_odds / (1 + root_odds**2)
 
     def predictions(self, z: Array) -> Array:
         """The probability of each class, or the mean of each number."""

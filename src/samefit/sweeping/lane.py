@@ -18,6 +18,7 @@ from samefit.sweeping.trial import SeedResult, Trial
 from samefit.workers import server
 from samefit.workers.loaded import fit_once, fit_together
 from samefit.workers.wire import Message
+from samefit.workers.worker import Worker
 
 _MAX_SEEDS_TOGETHER, _MAX_BYTES_TOGETHER = 64, 2**30
 
@@ -45,8 +46,12 @@ class Lane:
             with contextlib.suppress(OSError):  # Another machine may lack it, and not need it.
                 os.chdir(folder)
             self._open(options, timeout)
+            worker: Worker | None = None
             while rest := seeds[len(results) :]:
-                results += self._fit_some(Cell(**cell), rest)
+                worker = (
+                    worker if worker and worker.alive else self._session.worker(Cell(**cell))[0]
+                )
+                results += self._fit_some(worker, Cell(**cell), rest)
         except (CellError, UsageError, MemoryError, NotApplicableError) as error:
             status: Any = "skipped" if isinstance(error, NotApplicableError) else "error"
             results += [
@@ -67,14 +72,13 @@ class Lane:
             )
             self._key = key
 
-    def _fit_some(self, cell: Cell, seeds: list[int]) -> list[SeedResult]:
+    def _fit_some(self, worker: Worker, cell: Cell, seeds: list[int]) -> list[SeedResult]:
         study = self._selection.study_for(cell.study, cell.impl)
         trials = [Trial(study, replace(cell, seed=seeds[0]))]
         size = self._batch_size(cell, trials[0])
         trials += [Trial(study, replace(cell, seed=seed)) for seed in seeds[1:size]]
         # A short last batch is filled up, so that it needs no compile of its own.
         problems = [it.problem for it in trials] + [trials[0].problem] * (size - len(trials))
-        worker, _ = self._session.worker(cell)
         try:
             seconds, paths = fit_together(worker, cell, problems)
         except OutOfMemoryError:
