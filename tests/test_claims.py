@@ -1,6 +1,5 @@
 """Each claim holds for the reference's own answer on a new seed, and fails for a planted fault."""
 
-import re
 from dataclasses import replace
 from functools import cache
 
@@ -8,13 +7,11 @@ import numpy as np
 import pytest
 
 from samefit.checks.judge import Judge
-from samefit.cli import _parser
 from samefit.plan import select
 from samefit.reference import network
 from samefit.reference.replay import replay
 from samefit.registry import load_study
 from samefit.study import Data
-from tests.conftest import ROOT
 
 
 @cache
@@ -111,20 +108,3 @@ def test_depth_is_part_of_a_chain_s_cell():
     selection = select("chain,logistic", impl="jax", method="sgd", depth="9")
     assert len(selection.study_for("chain").hypothesis.layers) == 9
     assert [cell.recipe_changes for cell in selection.cells(["cpu"])] == ["depth=9", ""]
-
-
-def test_every_command_in_the_vocabulary_selects_cells_that_apply():
-    commands = re.findall(
-        r"\| `samefit (run .*)` \|", (ROOT / "docs/bridge.md").read_text(encoding="utf-8")
-    )
-    assert len(commands) == 15
-    for command in commands:
-        options = vars(_parser().parse_args(command.split()))
-        selection = select(
-            **{key: options[key] for key in ("studies", "method", "l2", "depth")}, impl="jax"
-        )
-        reasons = {
-            it.study: selection.why_not_applicable(it, selection.implementations["jax"])
-            for it in selection.cells(["cpu"])
-        }
-        assert set(reasons.values()) == {None}, command

@@ -1,5 +1,7 @@
 """The real frameworks on a real card. `make gpu` runs these."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pynvml
 import pytest
@@ -71,3 +73,12 @@ def test_the_card_is_not_preallocated(on_gpu):
 
     on_gpu("logistic", rows=2000, progress=note_memory)
     assert max(held) - held[0] < max(2 * 2**30, card.memory_bytes() / 10)
+
+
+def test_a_sweep_s_batches_and_bayes_pass_on_the_card(on_gpu, request):
+    impl = request.node.callspec.params["on_gpu"]
+    swept = samefit.sweep(impl=impl, method="sgd", device="gpu", seeds=5, rows=5555, out=None)
+    assert swept.cells[0].counts == {"passed": 5}, swept.cells[0].reason
+    if impl == "jax" and find_spec("blackjax") and find_spec("arviz_stats"):
+        [result] = on_gpu("biopsy", method="bayes")
+        assert result.evidence.weights_on == "gpu"

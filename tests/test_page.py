@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import Error, sync_playwright
 
 from samefit.errors import ExitStatus
+from tests.conftest import table
 from tests.histories import fail, find_cell, scale_times, upgrade, write_history
 
 HOSTILE = "<script>window.hacked=1</script><img src=x onerror='window.hacked=1'>\"'{{7*7}}"
@@ -31,9 +32,9 @@ def browser():
 
 
 @contextmanager
-def opened(browser, **options):
-    """Open reports/report.html, and require that it draws everything quietly and offline."""
-    file = Path("reports/report.html").resolve()
+def opened(browser, name="reports/report.html", **options):
+    """Open a page, and require that it draws everything quietly and offline."""
+    file = Path(name).resolve()
     page = browser.new_page(**options)
     complaints, requests = [], []
     page.on("console", lambda message: complaints.append(message.text))
@@ -173,4 +174,26 @@ def test_a_comparison(browser, samefit_command, runs, width):
         assert (len(charts), charts["comparison"]) == (7 if runs else 1, 1)
         assert f"jax 0.10.2 → {HOSTILE}" in page.inner_text("#comparison")
         assert "changed, gap 0, new is wrong" in page.inner_text("#comparison table")
+        assert page.evaluate("window.hacked") is None
+
+
+def test_claims_a_diff_and_a_sweep_are_drawn(browser, install, samefit_command):
+    install(toy="toys:TOY", wrong="toys:TOY")
+    samefit_command("run linear svm pca credit --impl toy --rows 20000 --batch-size 200")
+    samefit_command("diff wrong --rows 5000")
+    samefit_command("sweep --impl toy --method mle --seeds 5 --rows 500 --rows 5000")
+    with opened(browser, viewport={"width": 360, "height": 800}) as page:
+        counts = charts_by_section(page)
+        assert list(counts.items())[:2] == [("sweep", 5), ("diff", 1)]
+        assert page.inner_text("#studies").count("The claim:") == 3
+        assert "By threshold" in page.inner_text("#studies")
+
+
+def test_a_table_s_names_stay_text_in_its_fit_s_page(browser, samefit_command):
+    text = table("birthwt.csv").read_text().replace("lwt", '"' + HOSTILE.replace('"', '""') + '"')
+    Path("t.csv").write_text(text)
+    assert samefit_command(["fit", "t.csv", "low ~ . - bwt", "--report", "fit.html"])[0] == 0
+    with opened(browser, "fit.html") as page:
+        assert page.locator(".chart").count() == 8
+        assert HOSTILE in page.inner_text("#summary")
         assert page.evaluate("window.hacked") is None

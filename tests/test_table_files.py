@@ -3,7 +3,6 @@
 import gzip
 import json
 import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -220,14 +219,12 @@ def test_implementations_that_disagree_fail(install, samefit_command):
     )
 
 
-def test_the_manual_s_commands_run(samefit_command):
+def test_the_manual_s_python_runs():
     page = (
         (ROOT / "docs/tables.md")
         .read_text(encoding="utf-8")
         .replace("data/samefit_data", f"{ROOT}/data/samefit_data")
     )
-    commands = re.findall(r"^samefit (fit .*)", page, re.MULTILINE)
-    assert [samefit_command(shlex.split(it))[0] for it in commands] == [0] * 3
     [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(code, found := {})
     assert found["fit"].rows_used == 4

@@ -1,7 +1,9 @@
 """A 1,000-seed sweep, with its data and checks, against a joblib loop of statsmodels' GLM."""
 
+import os
 import time
 from collections.abc import Iterator
+from unittest import mock
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -11,6 +13,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 import samefit
 from benchmarks.peers.rounds import interleave, ratio_rows
 from samefit.machine import usable_cores
+from samefit.sweeping.local import LANE_SWITCHES
 from samefit_data.binary import LOGISTIC
 
 _SEEDS, _TARGET = 1000, 5
@@ -44,7 +47,8 @@ def compare(seed: int | None, rows: int | None) -> Iterator[list[str]]:
 
     def theirs() -> float:
         began = time.perf_counter()
-        fits = Parallel(usable_cores())(delayed(_glm)(first + it, rows) for it in range(_SEEDS))
+        with mock.patch.dict(os.environ, LANE_SWITCHES):  # It gains by them as much as we do.
+            fits = Parallel(usable_cores())(delayed(_glm)(first + it, rows) for it in range(_SEEDS))
         seconds = time.perf_counter() - began
         estimate, error = np.mean(fits, axis=0)
         return seconds if (np.abs(estimate - means[-1]) < 0.001 * error).all() else np.inf

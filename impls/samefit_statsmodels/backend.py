@@ -26,7 +26,7 @@ class StatsmodelsBackend(Backend):
         return lambda: Outcome(estimator(design, problem.y).reshape(1, -1), "cpu")
 
     def mean_loss(self, problem: Problem, weights: Array) -> float | None:
-        if problem.hypothesis.likelihood != "bernoulli" or len(problem.hypothesis.layers) > 1:
+        if not problem.hypothesis.is_logistic:
             return None
         model = GLM(problem.y, _design(problem), family=Binomial())
         return float(-model.loglike(weights) / len(problem.y))

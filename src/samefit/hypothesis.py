@@ -66,6 +66,10 @@ class Hypothesis:
         return 0 if self.likelihood == "gaussian" else max(2, self.layers[-1].units)
 
     @property
+    def is_logistic(self) -> bool:
+        return self.likelihood == "bernoulli" and self.layers == (Layer(1),)
+
+    @property
     def parts(self) -> set[str]:
         return {self.likelihood, *(layer.activation for layer in self.layers)}
 

@@ -109,21 +109,16 @@ class Selection:
         ):
             if asked not in offered:
                 return f"{cell.impl} has no {asked}, only {' and '.join(offered)}"
-        if cell.method == "sgd":
-            recipe = self.study_for(cell.study).recipe
-            if recipe.optimizer not in implementation.optimizers:
-                return f"{cell.impl} has no {recipe.optimizer} optimiser"
-            if recipe.l2 and not implementation.has_l2:
-                return f"{cell.impl} has no L2 penalty"
         study = self.study_for(cell.study)
+        if cell.method == "sgd" and study.recipe.optimizer not in implementation.optimizers:
+            return f"{cell.impl} has no {study.recipe.optimizer} optimiser"
+        if cell.method == "sgd" and study.recipe.l2 and not implementation.has_l2:
+            return f"{cell.impl} has no L2 penalty"
         if cell.method not in study.methods:
             return f"{cell.study} has no {cell.method}, only {' and '.join(study.methods)}"
         if cell.method == "mle" and not study.is_identified:
             return f"{cell.study} has no single optimum: its weights are not identified"
-        if cell.method == "bayes" and (
-            study.hypothesis.likelihood,
-            len(study.hypothesis.layers),
-        ) != ("bernoulli", 1):
+        if cell.method == "bayes" and not study.hypothesis.is_logistic:
             return f"bayes is for one sigmoid unit, which {cell.study} is not"
         if lacking := sorted(study.hypothesis.parts - set(implementation.parts)):
             return f"{cell.impl} cannot build a {lacking[0]} model"

@@ -137,17 +137,12 @@ class Judge:
             return verdict
         weights = found[-1].astype(np.float64)
         with np.errstate(all="ignore"):
+            estimate, spread = np.empty(0), np.empty((0, 0))
             matrix, offset = self._study.units
-            estimate = (
-                matrix @ estimate_of(self._hypothesis, weights) + offset
-                if self._identified
-                else offset
-            )
-            spread = (
-                np.empty((0, 0))
-                if self._covariance is None
-                else matrix @ self._covariance @ matrix.T
-            )
+            if self._identified:
+                estimate = matrix @ estimate_of(self._hypothesis, weights) + offset
+            if self._covariance is not None:
+                spread = matrix @ self._covariance @ matrix.T
             return Verdict(
                 verdict.checks,
                 tuple(estimate.tolist()),

@@ -14,7 +14,7 @@ from samefit.divergence.candidates import (
     fitting_pair,
     fitting_theories,
 )
-from samefit.divergence.causes import starting_weights
+from samefit.divergence.causes.inputs import starting_weights
 from samefit.divergence.precision import find_rounding
 from samefit.divergence.reordering import find_order
 from samefit.divergence.search import Parting, Search

@@ -1,6 +1,7 @@
 """The page of one table's fit: the fit, its calibration and odds ratios, and its summary."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby, product
 from typing import Any
 
@@ -11,7 +12,7 @@ from samefit.report import vega
 from samefit.report.figures import figure_chart
 from samefit.report.posterior_charts import posterior_charts
 from samefit.report.templating import templates
-from samefit.report.vega import Chart, category, chart, layer
+from samefit.report.vega import Chart
 from samefit.tables import scores
 from samefit.tables.arrays import INTERCEPT
 from samefit.tables.bayes import BayesianFit
@@ -81,7 +82,7 @@ def _odds_ratios(fit: Fit) -> Chart | None:
     ratios = fit.odds_ratio.reshape(-1, 3).clip(1 / _WIDEST_RATIO, _WIDEST_RATIO).tolist()
     several = len(fit.classes) > 2
     rows: list[dict[str, Any]] = [
-        {"term": f"{name}: {term}" if several else term, "ratio": ratio, "low": low, "high": high}
+        {"term": f"{name}: {term}" if several else term, "value": ratio, "low": low, "high": high}
         for (name, term), (ratio, low, high) in zip(
             product(fit.classes[1:], fit.terms), ratios, strict=True
         )
@@ -90,21 +91,5 @@ def _odds_ratios(fit: Fit) -> Chart | None:
     if not rows:
         return None
     ends = [1.0, *(row[key] for row in rows for key in ("low", "high"))]
-
-    def at(field: str) -> vega.Spec:
-        return {"x": vega.log_number(field, "odds ratio (log scale)", ends, padding=12)}
-
-    marks = {"y": category("term"), "tooltip": vega.tooltip("term", "ratio", "low", "high")}
-    return chart(
-        "Odds ratios, with 95% intervals",
-        rows,
-        vega.on_rows([{"ratio": 1}], layer("rule", at("ratio"), strokeDash=[4, 3])),
-        layer(
-            "rule",
-            at("low") | {"x2": {"field": "high"}} | marks,
-            color=vega.PALETTE[0],
-            strokeWidth=2,
-        ),
-        layer("circle", at("ratio") | marks, color=vega.PALETTE[0], size=55, opacity=1),
-        height=22 * len(rows) + 10,
-    )
+    axis = partial(vega.log_number, title="odds ratio (log scale)", values=ends, padding=12)
+    return vega.intervals("Odds ratios, with 95% intervals", rows, axis, 1)

@@ -1,6 +1,7 @@
 """What the terminal, the page and the Markdown summary say about a sweep."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -121,24 +122,8 @@ def _intervals(
         )
         if value is not None
     ]
-
-    def at(field: str) -> vega.Spec:
-        return {"x": vega.number(field, "± two Monte Carlo errors", padding=10)}
-
-    place = {"y": category("term"), "tooltip": vega.tooltip("term", "value")}
-    return chart(
-        title,
-        rows,
-        vega.on_rows([{"value": ideal}], layer("rule", at("value"), strokeDash=[4, 3])),
-        layer(
-            "rule",
-            at("low") | {"x2": {"field": "high"}} | place,
-            color=vega.PALETTE[0],
-            strokeWidth=2,
-        ),
-        layer("circle", at("value") | place, color=vega.PALETTE[0], size=45, opacity=1),
-        height=16 * len(rows) + 20,
-    )
+    axis = partial(vega.number, title="± two Monte Carlo errors", padding=10)
+    return vega.intervals(title, rows, axis, ideal)
 
 
 def _spreads(sweep: Sweep) -> Chart | None:

@@ -5,7 +5,7 @@ Users' text goes only into data, scale domains and titles, never into a field na
 
 import contextlib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import cycle
@@ -77,6 +77,20 @@ def implementation_colours(names: Iterable[str], **more: Any) -> Spec:
     shown = sorted(set(names))
     palette = dict(zip(dict.fromkeys([*_BUILT_IN, *shown]), cycle(PALETTE)))
     return colours("impl", {name: palette[name] for name in shown}, **more)
+
+
+def intervals(title: str, rows: list[Any], axis: Callable[[str], Spec], ideal: float) -> Chart:
+    """A row has a `term`, and its `value` from `low` to `high`. `axis` gives a field's x scale."""
+    place = {"y": category("term"), "tooltip": tooltip("term", "value", "low", "high")}
+    span = {"x": axis("low"), "x2": {"field": "high"}}
+    return chart(
+        title,
+        rows,
+        on_rows([{"value": ideal}], layer("rule", {"x": axis("value")}, strokeDash=[4, 3])),
+        layer("rule", span | place, color=PALETTE[0], strokeWidth=2),
+        layer("circle", {"x": axis("value")} | place, color=PALETTE[0], size=50, opacity=1),
+        height=18 * len(rows) + 16,
+    )
 
 
 def drawable(value: float) -> float:

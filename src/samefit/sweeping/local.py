@@ -16,7 +16,7 @@ from samefit.workers.worker import Worker
 Chunk = dict[str, Any]  # The arguments of `Lane.fit_chunk`.
 
 # glibc would hand each seed's arrays back to the system, and then fault in new pages for the next.
-_SWITCHES = {
+LANE_SWITCHES = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**28),
@@ -29,7 +29,7 @@ class _LaneLaunch:
     def switches(self) -> tuple[tuple[str, str], ...]:
         """A bare source tree is found only through the path."""
         folders = str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")
-        return (("PYTHONPATH", os.pathsep.join(filter(None, folders))), *_SWITCHES.items())
+        return (("PYTHONPATH", os.pathsep.join(filter(None, folders))), *LANE_SWITCHES.items())
 
     def command(self, parent: int, scratch: str) -> list[str]:
         return [sys.executable, "-P", "-m", "samefit.sweeping.lane", str(parent), scratch]
