@@ -22,7 +22,7 @@ def _sigmoid(logits: Array) -> Array:
 def _rows(
     seed: int, sizes: tuple[int, ...], *, curved: bool = False, high: float = 2.5
 ) -> Iterator[Data]:
-    """R draws x, a straight response and a curved one. Each study takes one, and skips the other."""
+    """R draws x, a straight response and a curved one. A study takes one, and skips the other."""
     stream = RStream(seed)
     for size in sizes:
         x = stream.uniform(size, -2, high)

@@ -96,7 +96,7 @@ class Tally:
         }
 
     def _miscovered(self, figures: dict[str, Any], fits: int) -> str | None:
-        """Intervals are exact only at the optimum and on many rows, so only there are they judged."""
+        """Intervals hold only at the optimum and on many rows, so only there are they judged."""
         if (
             self.cell.method != "mle"
             or self.cell.rows < self._study.rows

@@ -69,7 +69,7 @@ def find_optimum(sample: Sample, l2: float = 0.0) -> Optimum:
 
 
 def _threads_for(size: int, rows: int) -> AbstractContextManager[object]:
-    """BLAS would share out products too small to gain by it. On a busy machine that costs 50 times."""
+    """Such products gain nothing from threads, and on a busy machine they lose many times over."""
     if size in _SIZES_FOR_ONE_THREAD and rows * size > _CHEAP_VALUES:
         return threadpool_limits(1, "blas")
     return nullcontext()
