@@ -83,6 +83,7 @@ $(BIN)/python:
 .venv/frameworks.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing samefit and its frameworks into .venv" >&2
 	$(BIN)/python $(INSTALL) -e ".[all]"
+	$(BIN)/python -m compileall -q src impls data
 	touch $@
 
 .venv/dev.stamp .venv/peers.stamp .venv/ray.stamp: .venv/%.stamp: .venv/frameworks.stamp

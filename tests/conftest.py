@@ -17,6 +17,13 @@ settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that two processes end together."""
+    items.sort(
+        key=lambda item: not any(it in item.path.name for it in ("framework", "optimisers", "asv"))
+    )
+
+
 def table(name):
     """Two of the tables are shipped with the studies."""
     shipped = ROOT / "data/samefit_data/tables" / name

@@ -2,24 +2,33 @@
 
 import json
 
+import pytest
+
 import samefit
 from tests.conftest import table
 
 BRIDGE = ["linear", "softmax-two", "one-vs-rest", "squared-error", "svm", "pca", "chain"]
 
 
-def test_every_claim_holds_in_every_framework():
-    """PyTorch runs eagerly, as its compiler would take minutes over so many models."""
-    options = {"device": "cpu", "seed": 404, "out": None}
-    runs = [
-        samefit.run(BRIDGE, impl="jax,keras,statsmodels", **options),
-        samefit.run(BRIDGE, impl="torch", method="sgd", mode="stock", **options),
-    ]
-    results = [it for run in runs for it in run.cells if it.status != "skipped"]
-    assert [(it.status, it.reason) for it in results] == [("passed", None)] * 30
-    assert {(it.verdict.checks[-1].name, it.verdict.checks[-1].status) for it in results} == {
-        ("claim", "passed")
-    }
+def tried(**options):
+    run = samefit.run(BRIDGE, device="cpu", seed=404, out=None, **options)
+    results = [it for it in run.cells if it.status != "skipped"]
+    assert {str(it.cell): it.reason for it in results if it.status != "passed"} == {}
+    return results
+
+
+@pytest.mark.parametrize(
+    ("impl", "count"),
+    [("jax,statsmodels", 13), pytest.param("keras,torch", 20, marks=pytest.mark.slow)],
+)
+def test_every_claim_holds_at_full_size(impl, count):
+    last_checks = [it.verdict.checks[-1] for it in tried(impl=impl)]
+    assert [(it.name, it.status) for it in last_checks] == [("claim", "passed")] * count
+
+
+@pytest.mark.parametrize(("impl", "mode"), [("keras", "tuned"), ("torch", "stock")])
+def test_every_loss_keeps_the_path(impl, mode):
+    assert len(tried(impl=impl, mode=mode, method="sgd", rows=3000, epochs=3)) == len(BRIDGE)
 
 
 def test_a_table_s_fit_agrees_in_every_framework(samefit_command):

@@ -91,7 +91,7 @@ def test_an_unconverged_recipe_is_judged_on_its_path_and_says_so():
     judge = Judge(load_study("deviance"), "sgd", seed=3, rows=2000)
     verdict = judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
     assert verdict.failure is None
-    assert [check.status for check in verdict.checks] == ["passed", "skipped", "passed"]
+    assert [check.status for check in verdict.checks] == ["passed", "skipped", "passed", "skipped"]
     assert "has not converged" in verdict.checks[1].detail
 
 

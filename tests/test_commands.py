@@ -112,7 +112,7 @@ def test_lists_multiply_into_distinct_cells(install):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("logistc", "Did you mean 'logistic'? Choose from: deviance, logistic, softmax, tanh,"),
+        ("logistc", "Did you mean 'logistic'? Choose from: biopsy, biopsy-683,"),
         (
             "--impl jax,pytorch",
             "Did you mean 'torch'? Choose from: jax, keras, keras-jax, keras-torch,",

@@ -17,7 +17,7 @@ ELSEWHERE = re.compile(
 
 def commands():
     for page in PAGES:
-        text = page.read_text(encoding="utf-8")
+        text = page.read_text(encoding="utf-8").replace("\\\n", "")
         blocks = "".join(re.findall(r"```(?:sh|console)\n(.*?)```", text, re.DOTALL))
         lines = re.findall(r"^(?:\$ |\.venv/bin/)?samefit ([^>#|\n]*)", blocks, re.MULTILINE)
         yield from (
@@ -32,9 +32,9 @@ def test_a_command_in_the_manual(install, samefit_command, command):
     assert build_parser().parse_args(words).command == words[0]
     if ELSEWHERE.search(command):
         return
-    install(jax="toys:TOY", torch="toys:MLE_ONLY")
+    install(jax="toys:TOY", twin="toys:TOY")
     if words[0] in ("run", "sweep"):
-        words = re.sub(r"--rows \S+", "", shlex.join(words)).split()
+        words = re.sub(r"--rows \S+", "", shlex.join(words).replace("torch", "twin")).split()
         words += ["--rows", "400", "--epochs", "1", *["--seeds", "2"] * (words[0] == "sweep")]
     elif words[0] in ("report", "history"):
         samefit_command("run logistic --rows 400 --method mle")

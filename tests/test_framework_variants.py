@@ -7,29 +7,37 @@ import samefit
 NEURAL = ["jax", "keras", "torch"]
 
 
-@pytest.fixture(scope="module")
-def every_variant():
+OPTIONS = {"dtype": "float32,float64", "rows": 5555, "seed": 42, "device": "cpu", "out": None}
+
+
+def assert_all_pass(run, count):
+    assert [(it.status, it.reason) for it in run.cells] == [("passed", None)] * count
+
+
+@pytest.mark.parametrize(
+    ("impl", "mode"),
+    [
+        ("jax", "stock,tuned"),
+        ("keras", "stock,tuned"),
+        ("torch", "stock"),
+        pytest.param("torch", "tuned", marks=pytest.mark.slow),  # Sixteen compiles.
+    ],
+)
+def test_every_variant_passes(impl, mode):
     """The rows leave a short last batch. tanh covers all that the logistic studies use."""
-    options = {"mode": "stock,tuned", "dtype": "float32,float64", "rows": 5555, "seed": 42}
-    run = samefit.run("tanh,softmax", impl=NEURAL, device="cpu", out=None, **options)
-    return {str(result.cell): result for result in run.cells}
+    run = samefit.run("tanh,softmax", impl=impl, mode=mode, **OPTIONS)
+    assert_all_pass(run, 8 * len(mode.split(",")))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("mode", ["stock", "tuned"])
-@pytest.mark.parametrize("method", ["sgd", "mle"])
-@pytest.mark.parametrize("impl", NEURAL)
-@pytest.mark.parametrize("study", ["tanh", "softmax"])
-def test_every_variant_passes(every_variant, study, impl, method, mode, dtype):
-    result = every_variant[f"{study} {impl} {method} {mode} cpu {dtype}"]
-    assert result.status == "passed", result.reason
+def test_tuned_pytorch_takes_a_short_batch_in_float64():
+    options = OPTIONS | {"dtype": "float64"}
+    assert_all_pass(samefit.run("softmax", impl="torch", method="sgd", **options), 1)
 
 
-def test_fewer_rows_than_one_batch():
-    run = samefit.run(
-        "softmax", impl=NEURAL, method="sgd", mode="stock,tuned", device="cpu", rows=7, out=None
-    )
-    assert [(result.status, result.reason) for result in run.cells] == [("passed", None)] * 6
+@pytest.mark.parametrize("impl", ["jax", "keras", pytest.param("torch", marks=pytest.mark.slow)])
+def test_fewer_rows_than_one_batch(impl):
+    options = {"method": "sgd", "mode": "stock,tuned", "device": "cpu", "rows": 7, "out": None}
+    assert_all_pass(samefit.run("softmax", impl=impl, **options), 2)
 
 
 def test_keras_on_its_other_back_ends():

@@ -15,12 +15,17 @@ STUDIES = ["logistic", "tanh", "tanh-features", "deviance", "softmax"]
 
 @pytest.fixture(scope="module")
 def full_size():
-    run = samefit.run(STUDIES, device="cpu", out=None)
-    return {str(result.cell): result for result in run.cells}
+    """PyTorch's compiler is slow, so it fits two more logistic studies eagerly."""
+    runs = [
+        samefit.run(STUDIES, impl="jax,keras,statsmodels", device="cpu", out=None),
+        samefit.run(impl="torch", device="cpu", out=None),
+        samefit.run("tanh-features,deviance", impl="torch", mode="stock", device="cpu", out=None),
+    ]
+    return {(it.cell.study, it.cell.impl, it.cell.method): it for run in runs for it in run.cells}
 
 
 def optimum(results, study, impl):
-    result = results[f"{study} {impl} mle {'tuned' if impl in NEURAL else 'stock'} cpu float64"]
+    result = results[study, impl, "mle"]
     assert result.status == "passed", result.reason
     return result.verdict
 
@@ -44,7 +49,7 @@ def test_softmax_mle_matches_statsmodels(full_size, impl):
 @pytest.mark.parametrize("impl", NEURAL)
 @pytest.mark.parametrize("study", STUDIES)
 def test_sgd_keeps_the_path_and_recovers_the_truth(full_size, study, impl):
-    result = full_size[f"{study} {impl} sgd tuned cpu float32"]
+    result = full_size[study, impl, "sgd"]
     recovery = "skipped" if study == "tanh-features" else "passed"
     statuses = [check.status for check in result.verdict.checks]
     assert statuses == ["passed", recovery, "passed"] + ["passed"] * (study == "deviance"), (

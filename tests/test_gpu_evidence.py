@@ -44,6 +44,7 @@ def test_a_gpu_cell_carries_its_evidence(install, nvml, samefit_command):
         "matmul": "full",
         "steady_compiles": 0,
         "bit_identical": True,
+        "had_company": False,
         "gpu": {
             "model": "Stand-in A",
             "uuid": UUIDS[0],

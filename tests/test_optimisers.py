@@ -134,7 +134,9 @@ def test_a_changed_recipe_is_a_cell_of_its_own_and_is_repeated(install, samefit_
     assert status == ExitStatus.OK
     assert [cell["recipe_changes"] for cell in cells] == [changes] * 2 + [""] * 2
     assert cells[0]["reason"] == "old has no nesterov optimiser"
-    assert json.loads(samefit_command("history --json")[1])["steps"] == []
+    assert "answer" not in [
+        it["kind"] for it in json.loads(samefit_command("history --json")[1])["steps"]
+    ]
     assert "--batch-size 50" in samefit_command("report --markdown")[1]
     compared = samefit.compare("reports", "current", impl="toy", method="sgd", budget=1, out=None)
     assert [(cell.answer, cell.recipe_changes) for cell in compared.cells] == [("same", changes)]

@@ -75,7 +75,7 @@ def test_rows_sorted_by_class_need_no_hessian_of_all_rows():
         return derivatives.expansion(weights, rows)
 
     assert_optimal(
-        problem, find_optimum(problem, replace(derivatives, expansion=expansion), "float64")
+        problem, find_optimum(problem, derivatives._replace(expansion=expansion), "float64")
     )
     assert len(seen) < 4000
 

@@ -40,16 +40,20 @@ def test_rows_are_the_ones_that_r_draws(r_answers, name, table, response):
 
 @pytest.mark.parametrize("name", study_names())
 def test_a_seed_fixes_everything_and_another_changes_everything(name):
-    (first, further), (again, _), (other, _) = (draw(name, seed=s, rows=500) for s in (5, 5, 6))
+    study = load_study(name)
+    rows = min(500, study.rows // 2)
+    (first, further), (again, _), (other, _) = (draw(name, seed=s, rows=rows) for s in (5, 5, 6))
     for part in ("x", "y", "start", "order"):
         assert np.array_equal(getattr(first, part), getattr(again, part))
-        assert not np.array_equal(getattr(first, part), getattr(other, part))
+        is_given = part == "start" and study.start is not None
+        assert np.array_equal(getattr(first, part), getattr(other, part)) == is_given
     assert first.data_hash == again.data_hash != other.data_hash
     assert first.data_hash != replace(first, y=first.y[::-1]).data_hash
-    assert not np.isin(further.x[:, 0], first.x[:, 0]).any()
-    assert np.array_equal(draw(name, "mle", seed=5, rows=500)[0].start, first.start)
-    assert len(load_study(name).terms) == (
-        0 if name == "wide" else len(first.hypothesis.identified)
+    if not (study.is_table or name == "credit"):  # Their values repeat.
+        assert not np.isin(further.x[:, 0], first.x[:, 0]).any()
+    assert np.array_equal(draw(name, "mle", seed=5, rows=rows)[0].start, first.start)
+    assert len(study.terms) == (
+        0 if name in ("wide", "pca", "chain") else len(first.hypothesis.identified)
     )
 
 
