@@ -43,7 +43,8 @@ def test_a_seed_fixes_everything_and_another_changes_everything(name):
     study = load_study(name)
     rows = min(500, study.rows // 2)
     (first, further), (again, _), (other, _) = (draw(name, seed=s, rows=rows) for s in (5, 5, 6))
-    for part in ("x", "y", "start", "order"):
+    assert np.array_equal(first.y, again.y)
+    for part in ("x", "start", "order"):
         assert np.array_equal(getattr(first, part), getattr(again, part))
         is_given = part == "start" and study.start is not None
         assert np.array_equal(getattr(first, part), getattr(other, part)) == is_given

@@ -55,14 +55,14 @@ class Optimum(NamedTuple):
 
 
 def find_optimum(sample: Sample, l2: float = 0.0) -> Optimum:
-    design, response = design_of(sample, exact=bool(l2)), sample.response
-    rows, terms = len(sample.x), len(sample.all_terms)
-    if not design.size:
-        raise TableError("the model has no term that is not zero.")
-    if design.size >= rows and (terms > rows or response.family is GAUSSIAN):
-        raise too_few_rows(rows, terms)
-    penalty = l2 * ridge(design.to_standard[design.intercept :], response) if l2 else None
-    with _threads_for(design.size * response.outputs, rows):
+    response, rows, terms = sample.response, len(sample.x), len(sample.all_terms)
+    with _threads_for(terms * response.outputs, rows):
+        design = design_of(sample, exact=bool(l2))
+        if not design.size:
+            raise TableError("the model has no term that is not zero.")
+        if design.size >= rows and (terms > rows or response.family is GAUSSIAN):
+            raise too_few_rows(rows, terms)
+        penalty = l2 * ridge(design.to_standard[design.intercept :], response) if l2 else None
         if response.family is GAUSSIAN:
             return _least_squares(design, response, penalty)
         return _Newton(sample, design, penalty).solve()

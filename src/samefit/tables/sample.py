@@ -126,10 +126,7 @@ def from_arrays(x: Any, y: Any, weights: Any, family: str | None) -> Sample:
 
 
 def _sum_of(array: Array) -> float:
-    if array.dtype.kind != "f":
-        return 0.0
-    flat = array.ravel("K")
-    return float(flat @ flat)
+    return float(np.einsum("i->", array.ravel("K"))) if array.dtype.kind == "f" else 0.0
 
 
 def _as_matrix(name: str, values: Any) -> Array:
