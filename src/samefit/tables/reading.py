@@ -64,7 +64,7 @@ def read_table(
 
 
 def _read_parquet(file: Path) -> Table:
-    frame = pd.read_parquet(file)
+    frame = _to_frame(pyarrow.parquet.read_table(file, pre_buffer=False))
     frame = frame.reset_index(drop=not any(frame.index.names))
     # Unless pandas saved it as a category, a column's order of levels is an accident.
     saved = (pyarrow.parquet.read_schema(file).pandas_metadata or {}).get("columns", [])
@@ -213,7 +213,14 @@ def _parse(
         f"Lines of one cell were left out: {len(remarks)}, the first {it[:60]!r}."
         for it in remarks[:1]
     ]
-    return parsed.to_pandas(split_blocks=True, self_destruct=True), notes
+    return _to_frame(parsed), notes
+
+
+def _to_frame(parsed: Any) -> Any:
+    """A column at a time, and Arrow's allocator would keep what that frees."""
+    frame = parsed.to_pandas(split_blocks=True, self_destruct=True)
+    pa.default_memory_pool().release_unused()
+    return frame
 
 
 def _header_among(rows: list[list[Any]], names: Collection[str]) -> tuple[tuple[int, int], int]:
