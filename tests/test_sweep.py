@@ -121,6 +121,19 @@ def test_each_fit_is_checked(install):
     assert [(it.status, it.estimate) for it in found.cells] == [("error", []), ("failed", [])] * 2
 
 
+def test_a_seed_with_no_verdict_costs_no_other():
+    """On seed 10, the reference itself does not converge."""
+    [cell] = samefit.sweep(
+        "tanh", seed=9, seeds=4, rows=200, impl="statsmodels", method="mle", out=None
+    ).cells
+    assert (cell.counts["error"], cell.counts["passed"] > 1, "on seed 10" in cell.reason) == (
+        1,
+        True,
+        True,
+    )
+    assert min(cell.coverage_error) > 0.1
+
+
 def test_an_interrupted_sweep_resumes_to_the_same_figures(install, tmp_path):
     install(toy="toys:MLE_ONLY")
     options = {"seeds": 50, "rows": 2000, "method": "mle"}

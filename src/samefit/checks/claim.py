@@ -9,7 +9,7 @@ NAME = "claim"
 def check_claim(claim: Claim, answer: Answer) -> Check:
     found = claim.measure(answer)
     if not found:
-        return Check(NAME, "skipped", "this implementation does not show what it would test")
+        return Check(NAME, "skipped", "it cannot be tested on these rows, recipe or implementation")
     detail = ", ".join(
         f"{name.replace('_', ' ')} {value:.2g} (limit {limit:.2g})"
         for name, (value, limit) in found.items()

@@ -79,7 +79,10 @@ def read_archive(sources: Iterable[Source], *, may_be_empty: bool = False) -> Ar
 
 
 def read_run(file: Path) -> StoredRun:
-    return msgspec.convert(read_document(file) | {"name": file.stem}, StoredRun)
+    document = read_document(file)
+    if "command" in document:
+        raise ValueError(f"it is another command's record; repeat it with: {document['command']}")
+    return msgspec.convert(document | {"name": file.stem}, StoredRun)
 
 
 def read_document(file: Path) -> dict[str, Any]:

@@ -19,7 +19,7 @@ _MAX_CHARTED_CELLS, _MAX_CHARTED_WEIGHTS = 12, 40
 
 def sweep_blocks(sweep: Sweep) -> Iterator[Block]:
     for cell in sweep.cells:
-        if cell.status != "skipped":
+        if cell.status != "skipped" or cell.counts:
             yield from ("", *_of_cell(cell, sweep.terms.get(cell.study, [])))
     if sweep.falls:
         yield ""
@@ -50,7 +50,7 @@ def sweep_blocks(sweep: Sweep) -> Iterator[Block]:
     yield ""
     yield from sweep.notes
     yield from dict.fromkeys(
-        f"Skipped: {it.reason}" for it in sweep.cells if it.status == "skipped"
+        f"Skipped: {it.reason}" for it in sweep.cells if it.status == "skipped" and not it.counts
     )
     if sweep.resumed:
         yield f"{sweep.resumed:,} fits were kept from an interrupted sweep."
@@ -60,7 +60,7 @@ def _of_cell(cell: SweptCell, terms: list[str]) -> Iterator[Block]:
     counts = ", ".join(f"{count:,} {status}" for status, count in cell.counts.items())
     yield f"{cell.label}: {counts or cell.status}"
     if cell.reason:
-        yield from f"{cell.status}: {cell.reason}".splitlines()
+        yield from cell.reason.splitlines()
     if cell.coverage:
         columns = (
             (cell.bias, cell.bias_error, ".2g"),

@@ -36,9 +36,10 @@ from samefit.workers.wire import Message
 
 _MAX_SEEDS, _MAX_CELLS = 100_000, 500
 _GRIDS = "learning_rate", "batch_size"
+_TABLE_NOTE = "is a real table: a seed draws no new data, and its further rows are the table's own"
 _MAX_CHUNK_SEEDS, _CHUNK_VALUES, _GPU_CHUNK_SEEDS = 20, 5_000_000, 64
 _LANE_BYTES, _COPIES_OF_A_PROBLEM = 3 * 2**29, 8
-_ERRORS_TO_GIVE_UP = 3  # Chunks of one cell.
+_ERRORS_TO_GIVE_UP = 3  # Whole chunks of one cell.
 _SECONDS_BETWEEN_REPORTS = 1
 
 
@@ -87,6 +88,11 @@ def sweep(
     for selection in _selections(studies, options | {"seed": first}):
         session = Session(selection, threads=threads, timeout=timeout, lazy=True)
         record.notes = list(dict.fromkeys([*record.notes, *session.notes()]))
+        record.notes += [
+            note
+            for name, study in selection.studies.items()
+            if study.is_table and (note := f"{name} {_TABLE_NOTE}") not in record.notes
+        ]
         _plan(selection, session, jobs, settled, here=ray is None)
 
     with contextlib.ExitStack() as stack:
@@ -107,7 +113,7 @@ def sweep(
         done, reported = record.resumed, 0.0
         for chunk, reply in stack.enter_context(contextlib.closing(replies)):
             journal.append(chunk["cell"], reply["results"])
-            errors[Cell(**chunk["cell"])] += any(it["status"] == "error" for it in reply["results"])
+            errors[Cell(**chunk["cell"])] += all(it["status"] == "error" for it in reply["results"])
             done += len(chunk["seeds"])
             if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 reported = time.monotonic()
@@ -127,7 +133,7 @@ def sweep(
         )
         store.write_atomically(path, record.to_json())
         # Seeds that ended in error stay unfinished, for the same command to try again.
-        if not errors.total():
+        if not any(cell.counts.get("error") for cell in record.cells):
             journal.keep_as(path.with_suffix(".jsonl"))
     return record
 
@@ -140,7 +146,7 @@ def _selections(studies: Names, options: dict[str, Any]) -> Iterator[Selection]:
     for point in product(*(values(options.get(name)) for name in _GRIDS)):
         selection = plan.select(studies, **options | dict(zip(_GRIDS, point, strict=True)))
         if "bayes" in selection.methods:
-            raise UsageError("a sweep is for sgd and mle, not bayes.")
+            raise UsageError("a sweep is for sgd and mle, not bayes or a study that has only that.")
         if selection.deterministic:
             raise UsageError("a sweep fits each seed once, so it cannot check --deterministic.")
         yield selection

@@ -20,6 +20,7 @@ from samefit.workers.loaded import fit_once, fit_together
 from samefit.workers.wire import Message
 from samefit.workers.worker import Worker
 
+_ERRORS_TO_GIVE_UP = 3  # At the start of a chunk. Each may have cost a time-out.
 _MAX_SEEDS_TOGETHER, _MAX_BYTES_TOGETHER = 64, 2**30
 
 
@@ -40,24 +41,28 @@ class Lane:
         folder: str,
         machine: str | None = None,
     ) -> Message:
-        """`options` select the cell. After an error, the chunk's other seeds are not tried."""
+        """`options` select the cell."""
         results: list[SeedResult] = []
-        try:
-            with contextlib.suppress(OSError):  # Another machine may lack it, and not need it.
-                os.chdir(folder)
-            self._open(options, timeout)
-            worker: Worker | None = None
-            while rest := seeds[len(results) :]:
-                worker = (
-                    worker if worker and worker.alive else self._session.worker(Cell(**cell))[0]
-                )
+        with contextlib.suppress(OSError):  # Another machine may lack it, and not need it.
+            os.chdir(folder)
+        worker: Worker | None = None
+        while rest := seeds[len(results) :]:
+            try:
+                self._open(options, timeout)
+                if not (worker and worker.alive):
+                    worker, _ = self._session.worker(Cell(**cell))
                 results += self._fit_some(worker, Cell(**cell), rest)
-        except (CellError, UsageError, MemoryError, NotApplicableError) as error:
-            status: Any = "skipped" if isinstance(error, NotApplicableError) else "error"
-            results += [
-                SeedResult(it, status, str(error) or "out of memory")
-                for it in seeds[len(results) :]
-            ]
+            except NotApplicableError as reason:
+                results += [SeedResult(it, "skipped", str(reason)) for it in rest]
+            except (CellError, UsageError, MemoryError) as error:
+                results.append(SeedResult(rest[0], "error", str(error) or "out of memory"))
+                if len(results) == _ERRORS_TO_GIVE_UP and {it.status for it in results} == {
+                    "error"
+                }:
+                    results += [
+                        SeedResult(it, "error", "not tried, after those before it")
+                        for it in rest[1:]
+                    ]
         return {
             "results": [asdict(replace(it, machine=machine or platform.node())) for it in results]
         }

@@ -87,7 +87,7 @@ class Sweep:
 
     @property
     def conclusion(self) -> str:
-        return f"{CONCLUSIONS[self.exit_status]}, over {self.seeds:,} seeds"
+        return f"{CONCLUSIONS[self.exit_status]}, over {self.seeds:,} seed{'s' * (self.seeds != 1)}"
 
     def to_json(self) -> str:
         return json.dumps(

@@ -38,7 +38,6 @@ class Tally:
         counts, passed = Counter(self._statuses), self._statuses == "passed"
         statuses: tuple[Status, ...] = "failed", "error", "passed", "skipped"
         status = next(it for it in statuses if counts[it])
-        seed, reason = self._reasons.get(status, (0, ""))
         figures: dict[str, Any] = {}
         with np.errstate(all="ignore"):
             if passed.any():
@@ -46,13 +45,18 @@ class Tally:
             if len(known := self._missed[~np.isnan(self._missed)]):
                 figures |= {
                     "missed": known.mean(),
-                    "missed_error": known.std() / np.sqrt(len(known)),
+                    "missed_error": _error_of_share(known.mean(), len(known)),
                 }
             if len(known := self.accuracies[~np.isnan(self.accuracies)]):
                 figures |= {"accuracy": known.mean(), "accuracy_sd": _sd(known)}
-        told = f"{counts[status]:,} seeds; on seed {seed}, {reason}" if status != "passed" else None
-        if status == "passed" and (told := self._miscovered(figures, counts["passed"])):
-            status = "failed"
+        told = None
+        if status != "passed" or counts["skipped"]:
+            odd = "skipped" if status == "passed" else status
+            seed, reason = self._reasons.get(odd, (self.cell.seed, "it was not tried"))
+            told = f"{counts[odd]:,} of {len(passed):,} {odd}; on seed {seed}, {reason}"
+            told += ". The figures are of the others, so they may be biased" * bool(passed.any())
+        if status == "passed" and (miscovered := self._miscovered(figures, counts["passed"])):
+            status, told = "failed", miscovered
         return SweptCell(
             **vars(self.cell),
             status=status,
@@ -92,7 +96,7 @@ class Tally:
             "rmse": rmse,
             "rmse_error": _sd(np.square(gaps)) / root / (2 * rmse),
             "coverage": coverage,
-            "coverage_error": np.sqrt(coverage * (1 - coverage)) / root,
+            "coverage_error": _error_of_share(coverage, len(estimates)),
         }
 
     def _miscovered(self, figures: dict[str, Any], fits: int) -> str | None:
@@ -112,6 +116,12 @@ class Tally:
             f"coverage: the 95% intervals of {self._study.terms[worst]} hold the truth on "
             f"{covered[worst]:,} of {fits:,} seeds"
         )
+
+
+def _error_of_share(share: Array, count: int) -> Array:
+    """With one more of each outcome, so that all or none is not taken for certainty."""
+    smoothed = (share * count + 1) / (count + 2)
+    return np.sqrt(smoothed * (1 - smoothed) / count)
 
 
 def _sd(values: Array) -> Array:

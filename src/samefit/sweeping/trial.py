@@ -8,7 +8,7 @@ import numpy as np
 from samefit.cell import Cell, Status
 from samefit.checks import optimum, recovery
 from samefit.checks.judge import Judge
-from samefit.errors import NotApplicableError
+from samefit.errors import CellError, NotApplicableError
 from samefit.functions import names_a_function
 from samefit.hypothesis import Array
 from samefit.problem import Problem, draw_problem
@@ -41,7 +41,6 @@ class Trial:
         )
 
     def judge(self, path: Array, refit: Callable[[Problem], Array]) -> SeedResult:
-        """Raises CellError if there is no verdict."""
         cell = self._cell
         if cell.method == "mle" and (certified := self._certified(path[-1])):
             return certified
@@ -59,6 +58,8 @@ class Trial:
             )
         except NotApplicableError as reason:
             return SeedResult(cell.seed, "skipped", str(reason))
+        except CellError as error:
+            return SeedResult(cell.seed, "error", str(error))
         missed = None
         if self._study.truth is not None and "mle" in self._study.methods:
             missed = not any(
