@@ -228,3 +228,15 @@ def test_the_manual_s_python_runs():
     [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     exec(code, found := {})
     assert found["fit"].rows_used == 4
+
+
+@pytest.mark.parametrize("term", ["C(code)", "factor(code)", "C(`code`, contr.sum)"])
+@pytest.mark.parametrize("codes", [("1.1", "1.10"), ("07", "7"), (2**53, 2**53 + 1)])
+def test_codes_that_read_as_one_number_are_not_merged(tmp_path, term, codes):
+    frame = pd.DataFrame({"code": [*codes, type(codes[0])(3)] * 4, "y": [0, 1] * 6})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    for data in (frame, tmp_path / "t.csv"):
+        with pytest.raises(TableError, match=f"both '{codes[0]}' and '{codes[1]}'"):
+            samefit.fit(f"y ~ {term}", data)
+    lettered = frame.assign(code="c" + frame["code"].astype(str))
+    assert len(samefit.fit(f"y ~ {term}", lettered).terms) == 3

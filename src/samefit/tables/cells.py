@@ -62,6 +62,9 @@ def tidy(name: str, column: Any, decimal: str | None, *, as_category: bool = Fal
     if pd.api.types.is_bool_dtype(column):
         return column.astype("boolean")
     if pd.api.types.is_any_real_numeric_dtype(column):
+        if as_category:
+            codes = column.dropna().drop_duplicates()
+            _refuse_merged_codes(name, codes.astype(str), codes.to_numpy(float))
         return column.astype(float)
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column  # Its order of levels is the user's own.
@@ -90,7 +93,10 @@ def tidy(name: str, column: Any, decimal: str | None, *, as_category: bool = Fal
                 "ambiguous",
                 [name],
             )
-        return spread(readings[decimal if decimal in readings else marks[0]]).astype(float)
+        numbers = readings[decimal if decimal in readings else marks[0]]
+        if as_category:
+            _refuse_merged_codes(name, texts, numbers)
+        return spread(numbers).astype(float)
 
     if not as_category:
         _refuse_stray_text(
@@ -133,6 +139,20 @@ def _text_of(value: Any) -> str:
 def _numbers(texts: Any, mark: str) -> Array:
     table = str.maketrans({**dict.fromkeys(".,'’ \u00a0\u202f"), mark: ".", "−": "-"})
     return texts.str.translate(table).to_numpy(float, na_value=np.nan)
+
+
+def _refuse_merged_codes(name: str, texts: Any, numbers: Array) -> None:
+    """As numbers, the codes 1.1 and 1.10 would be one level, and so would two very long ones."""
+    spellings = pd.DataFrame({"text": texts, "number": numbers}).dropna().drop_duplicates()
+    twins = spellings[spellings.duplicated("number", keep=False)].sort_values(["number", "text"])
+    if len(twins):
+        first, second = twins["text"].iloc[:2]
+        raise TableError(
+            f"{name} holds both {first!r} and {second!r}, which read as the same number. If they "
+            "are one level, spell them alike; if not, put a letter before each code.",
+            "ambiguous",
+            [name],
+        )
 
 
 def _refuse_stray_text(

@@ -38,6 +38,11 @@ def words_in(text: str) -> list[str]:
     return list(dict.fromkeys(filter(None, ("".join(it) for it in _QUOTED_OR_NAME.findall(text)))))
 
 
+def codes_in(text: str) -> list[str]:
+    """The columns that are wanted as categories, even if they look like numbers."""
+    return words_in(" ".join(re.findall(r"\b(?:C|factor)\((`[^`]*`|[^,()]*)", text)))
+
+
 def columns_of(factor: Any) -> list[str]:
     if factor.eval_method.name != "PYTHON":
         return [factor.expr] * (factor.eval_method.name == "LOOKUP")

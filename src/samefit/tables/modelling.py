@@ -1,6 +1,7 @@
 """A formula and a table, turned into a sample."""
 
 import os
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import pandas as pd
 from samefit.errors import TableError, UsageError
 from samefit.tables import cells, response
 from samefit.tables.arrays import Array
-from samefit.tables.formula import parse, words_in
+from samefit.tables.formula import codes_in, parse, words_in
 from samefit.tables.reading import Table, read_table
 from samefit.tables.sample import (
     Sample,
@@ -37,7 +38,7 @@ def from_formula(
 ) -> Sample:
     """An un`trusted` formula may call only the listed transforms."""
     named = [weights] if isinstance(weights, str) else []
-    table = _table_of(data, [*words_in(text), *named], sheet, decimal)
+    table = _table_of(data, [*words_in(text), *named], sheet, decimal, codes_in(text))
     columns = list(table.frame.columns)
     parsed = parse(text, columns, named, trusted=trusted)
     if set(named) - set(columns):
@@ -95,9 +96,11 @@ def from_formula(
     )
 
 
-def _table_of(data: Any, names: list[str], sheet: str | None, decimal: str | None) -> Table:
+def _table_of(
+    data: Any, names: list[str], sheet: str | None, decimal: str | None, codes: Collection[str] = ()
+) -> Table:
     if isinstance(data, str | os.PathLike):
-        return read_table(Path(data).expanduser(), names, sheet=sheet, decimal=decimal)
+        return read_table(Path(data).expanduser(), names, sheet=sheet, decimal=decimal, codes=codes)
     try:
         frame = pd.DataFrame(data.to_pandas() if hasattr(data, "to_pandas") else data, copy=False)
     except (TypeError, ValueError) as error:

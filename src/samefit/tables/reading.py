@@ -41,9 +41,14 @@ class Table:
 
 
 def read_table(
-    file: Path, names: Collection[str], *, sheet: str | None = None, decimal: str | None = None
+    file: Path,
+    names: Collection[str],
+    *,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    codes: Collection[str] = (),
 ) -> Table:
-    """`names` are words that may be columns."""
+    """`names` are words that may be columns. Those among the `codes` keep their spelling."""
     if decimal not in (None, ".", ","):
         raise UsageError(f"the decimal mark is . or , and not {decimal!r}.")
     if not file.is_file():
@@ -54,7 +59,7 @@ def read_table(
         elif file.suffix.lower() in _WORKBOOKS:
             table = _read_workbook(file, names, sheet)
         else:
-            table = _read_text(file, names, decimal)
+            table = _read_text(file, names, decimal, codes)
     except UsageError:
         raise
     except Exception as error:  # Each reader has errors of its own.
@@ -101,7 +106,9 @@ def _read_workbook(file: Path, names: Collection[str], sheet: str | None) -> Tab
     return Table(frame, _only(decimal_marks(texts)))
 
 
-def _read_text(file: Path, names: Collection[str], decimal: str | None) -> Table:
+def _read_text(
+    file: Path, names: Collection[str], decimal: str | None, codes: Collection[str]
+) -> Table:
     with pa.input_stream(file) as stream:
         head = stream.read(_HEAD_BYTES)
     is_whole = len(head) < _HEAD_BYTES
@@ -150,6 +157,7 @@ def _read_text(file: Path, names: Collection[str], decimal: str | None) -> Table
     )
     numeric = [
         mark == "."
+        and header[place].strip() not in codes
         and all(_PLAIN_NUMBER.fullmatch(row[place]) or row[place] in NUMBER_GAPS for row in rows)
         for place in range(len(header))
     ]
