@@ -46,13 +46,16 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
     config = json.loads((ROOT / "asv.conf.json").read_text())
     (tmp_path / "benchmarks").symlink_to(ROOT / "benchmarks")
     (tmp_path / "asv.conf.json").write_text(json.dumps(config))
+    (tmp_path / "asv.toml").write_text((ROOT / "examples/studies/doses.toml").read_text())
+    monkeypatch.setenv("SAMEFIT_STUDIES", "asv.toml")
+    monkeypatch.setitem(fits.PARAMETERS, "study", ["asv.toml"])
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "-q"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Start"], check=True)
     asv = [sys.executable, "-m", "asv"]
     subprocess.run([*asv, "machine", "--yes"], check=True)
 
-    chosen = r"\('logistic', '\w+', 'mle', 'cpu'\)|\('logistic', 'jax', "
+    chosen = r"\('asv.toml', '\w+', 'mle', 'cpu'\)|\('asv.toml', 'jax', "
     done = subprocess.run(
         [*asv, "run", "-e", "--python=same", "--set-commit-hash=HEAD", "-b", chosen]
     )
@@ -63,19 +66,19 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
     assert len(results) == 6
     for name, (values, *_) in results.items():
         found = dict(zip(product(*fits.PARAMETERS.values()), values, strict=True))
-        on_cpu = found["logistic", "jax", "mle", "cpu"]
+        on_cpu = found["asv.toml", "jax", "mle", "cpu"]
         assert math.isnan(on_cpu) if "device_memory" in name else on_cpu >= 0
-        assert math.isnan(found["logistic", "jax", "sgd", "cpu"])
-        assert math.isnan(found["logistic", "jax", "mle", "gpu"])
-        assert found["logistic", "keras", "mle", "cpu"] is None
-        assert (found["logistic", "torch", "mle", "cpu"] is None) == name.endswith("time_fit")
+        assert math.isnan(found["asv.toml", "jax", "sgd", "cpu"])
+        assert math.isnan(found["asv.toml", "jax", "mle", "gpu"])
+        assert found["asv.toml", "keras", "mle", "cpu"] is None
+        assert (found["asv.toml", "torch", "mle", "cpu"] is None) == name.endswith("time_fit")
 
     # An upgrade with no new commit is a new series, beside the old one.
     installed = version("jax")
     upgraded = tmp_path / "site/jax-99.0.dist-info"
     upgraded.mkdir()
     (upgraded / "METADATA").write_text("Name: jax\nVersion: 99.0\n")
-    one = r"track_first_fit\('logistic', 'jax', 'mle', 'cpu'\)"
+    one = r"track_first_fit\('asv.toml', 'jax', 'mle', 'cpu'\)"
     subprocess.run([*asv, "run", "--python=same", "--set-commit-hash=HEAD", "-b", one], check=True)
     subprocess.run([*asv, "publish"], check=True)
     site = json.loads((tmp_path / config["html_dir"] / "index.json").read_text())
@@ -86,7 +89,7 @@ def test_asv_times_right_answers_and_fails_wrong_ones(install, tmp_path, monkeyp
 
 def test_a_missing_gpu_is_skipped_unless_it_is_required(install, monkeypatch):
     install(jax="toys:TOY", statsmodels="toys:MLE_ONLY")
-    monkeypatch.setitem(fits.PARAMETERS, "study", ["logistic"])
+    monkeypatch.setattr(fits, "_STUDIES", {"logistic": "logistic"})
     suite, key = fits.Tracked(), ("logistic", "jax", "mle", "gpu")
     with pytest.raises(NotImplementedError):  # asv's skip.
         suite.setup(fits.setup_cache(), *key)

@@ -59,10 +59,10 @@ class ToyBackend(Backend):
                 return replace(right, path=right.path + np.finfo(cell.dtype).max / 2)
             case "late", _ if call == 3:
                 return replace(right, path=right.path + 0.1)
-            case "torch", _ if call > 1 and Path(os.environ["HOME"], "sampled").exists():
-                return replace(right, path=right.path + 0.1)
-            case "statsmodels", "softmax":  # The last cell of a default run.
-                Path(os.environ["HOME"], "sampled").touch()
+            case "torch", study if study.endswith("asv.toml"):  # Wrong from its second worker on.
+                Path(f"{study}.{os.getpid()}").touch()
+                if call > 1 and len(list(Path(study).parent.glob("asv.toml.*"))) > 1:
+                    return replace(right, path=right.path + 0.1)
             case "dies", _ if Path("fatal").exists() and right.path.sum() > float(
                 Path("fatal").read_text()
             ):

@@ -15,7 +15,7 @@ Cells = dict[Key, dict[str, Any]]
 
 # SAMEFIT_STUDIES is a comma list of names, or of study files from the folder of asv.conf.json.
 _STUDIES = {
-    name: str(Path(os.environ.get("ASV_CONF_DIR", "."), name)) if name.endswith(".toml") else name
+    name: str(Path(__file__).parents[2] / name) if name.endswith(".toml") else name
     for name in map(
         str.strip, (os.environ.get("SAMEFIT_STUDIES") or "logistic,tanh,softmax").split(",")
     )

@@ -128,11 +128,12 @@ class Contest:
                 return (new.sample(), base.sample())[::-1]
             return base.sample(), new.sample()
 
-        for turn in (base, new):
-            if self._cell.setup.on_gpu and not (base.fault or new.fault):
-                turn.sample_alone()  # So that NVML can witness each side by itself.
         if base.fault or new.fault:
             return
+        for turn in (base, new) if self._cell.setup.on_gpu else ():
+            turn.sample_alone()  # So that NVML can witness each side by itself.
+            if turn.fault:
+                return
         with contextlib.suppress(TurnEndedError):
             with base.kept_to(self._cores), new.kept_to(self._cores):
                 pairs = sample_block(take_pair, time.monotonic, seconds)
