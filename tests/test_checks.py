@@ -78,7 +78,9 @@ def test_a_reference_that_stops_short_gives_no_verdict(monkeypatch):
 
 def test_the_recovery_region_has_level_one_in_a_million():
     # With two degrees of freedom, the tail of χ² is exp(-x / 2).
-    assert recovery.region_limit(2) == pytest.approx(-2 * np.log(1e-6))
+    assert recovery.region_limit(2, np.inf) == pytest.approx(-2 * np.log(1e-6))
+    # And that of twice F(2, d) is (1 + x / d) ** (-d / 2).
+    assert recovery.region_limit(2, 8) == pytest.approx(8 * (1e-6**-0.25 - 1))
 
 
 def test_sgd_noise_in_a_softmax_contrast_comes_from_two_classes():

@@ -46,6 +46,14 @@ def test_a_changed_rate_is_found_at_its_step_with_its_size(onset, share, seed):
     assert found.fitted == pytest.approx([0.4 * share], rel=1e-3)
 
 
+def test_a_function_may_be_named_reference():
+    def reference(problem):
+        return by_hand(problem, rate=lambda step, right: right / 2)
+
+    for sides in ([reference], [by_hand, reference]):
+        assert (diff(*sides).cause, diff(*sides).strayed) == ("learning-rate", ["reference"])
+
+
 def test_a_fault_that_has_healed_by_the_end_is_found():
     skipping = at_rate(lambda step, right: right * (step != 150))
     found = samefit.diff(skipping, out=None)
@@ -249,6 +257,15 @@ class TestReplay:
         stored.write_text(json.dumps(document))
         status, out, _ = samefit_command("replay reports")
         assert (status, f"numpy: 1.0 → {np.__version__}" in out) == (ExitStatus.WRONG_ANSWER, True)
+
+    @pytest.mark.parametrize(
+        "options", ["--mode stock", "--method mle --batch-size 1 --epochs 300"]
+    )
+    def test_a_run_is_repeated_as_it_was_chosen(self, install, samefit_command, options):
+        install(toy="toys:TOY")
+        samefit_command(f"run logistic --rows 100 {options}")
+        cells = samefit.replay("reports").cells
+        assert {(cell.verdict, *cell.changes) for cell in cells} == {("bit-identical",)}
 
     def test_a_format_1_run_is_repeated_where_its_implementations_are(self, install, tmp_path):
         install(jax="toys:TOY")

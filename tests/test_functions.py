@@ -1,12 +1,29 @@
 """A user's own function as an implementation."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from samefit.checks.path import gaps_in_stretches
 from samefit.errors import ExitStatus
+from samefit.plan import select
+from samefit.session import Session
+from samefit.workers.loaded import fit_once
 from tests.functions import write_function
+
+_WITH_MOMENTUM = """
+import numpy as np
+
+def fit(problem):
+    weights, speed = np.append(*problem.weights), 0
+    for rows in problem.batches:
+        x = np.column_stack([problem.x[rows], np.ones(len(rows))])
+        speed = 0.9 * speed + (1 / (1 + np.exp(-x @ weights)) - problem.y[rows]) @ x / len(rows)
+        weights = weights - problem.recipe.learning_rate * speed
+    return [weights[:1, None], weights[1:]]
+"""
 
 
 def test_a_function_is_verified_and_timed(samefit_command):
@@ -55,3 +72,12 @@ def test_a_wrong_name_is_explained(samefit_command, options, expected, message):
     write_function("own.py")
     status, out, err = samefit_command(f"run --rows 500 --impl {options}")
     assert (status, message in out + err) == (expected, True)
+
+
+def test_each_stretch_restarts_a_function_s_optimiser_however_few_they_are(tmp_path):
+    (tmp_path / "own.py").write_text(_WITH_MOMENTUM)
+    selection = select(impl=f"{tmp_path}/own.py:fit", rows=3000, optimizer="momentum")
+    with Session(selection) as session:
+        [cell] = session.cells()
+        refit = partial(fit_once, session.worker(cell)[0], cell)
+        assert gaps_in_stretches(session.judge(cell).problem, refit, restarts=True).max() < 2e-5

@@ -163,3 +163,9 @@ def test_a_recipe_that_diverges_blames_no_implementation(install):
     install(toy="toys:TOY")
     run = samefit.run("logistic", method="sgd", rows=5000, l2=100, out=None)
     assert [(it.status, "diverges" in it.reason) for it in run.cells] == [("skipped", True)]
+
+
+def test_a_plain_optimiser_does_not_inherit_adam_s_rate():
+    adam = with_changes(TANH.recipe, {"optimizer": "adam", "learning_rate": 0.001})
+    rates = [with_changes(adam, {"optimizer": it}).learning_rate for it in OPTIMIZERS]
+    assert rates == [0.1, 0.01, 0.01, 0.001, 0.001]

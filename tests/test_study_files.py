@@ -106,6 +106,12 @@ def test_a_path_works_as_a_name_and_replays_without_its_file(install, samefit_co
         ("[generator]\nfeatures = { a = { sdd = 1 } }", "feature a: unknown key 'sdd'"),
         ("[generator]\nfeatures = { a = {} }\ntruth = [1]", "2 numbers, for: bias, a"),
         ("layers = [9999]\n[generator]\nfeatures = { a = {} }\ntruth = [1]", "the limit is 2,000"),
+        ("[generator]\nfeatures = { a = {} }\ntruth = [1, 2]\nnoise = 3", "this is binomial"),
+        ("sheet = 'a'\n[generator]\nfeatures = { a = {} }\ntruth = [1, 2]", "for a `table`"),
+        (
+            "family = 'gaussian'\n[generator]\nfeatures = { a = {} }\ntruth = []\nclasses = 3",
+            "`classes` is for",
+        ),
         ("seed = 'one'", r"\$.seed"),
         ("table = 'x.csv'", "needs a `table` and a `formula`"),
         ("table = ", "cannot read the study file"),

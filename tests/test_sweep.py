@@ -223,3 +223,35 @@ def test_a_batch_that_overfills_the_card_is_halved(monkeypatch):
         (it, "passed") for it in range(20)
     ]
     assert sizes == [64, 32, 16, 16]
+
+
+def test_a_numeric_response_on_ten_rows_is_covered_and_recovered(install, samefit_command):
+    """By z and χ², coverage would be 0.91, and seed 58 would fail."""
+    install(toy="toys:MLE_ONLY")
+    generator = "[generator]\nrows = 10\nfeatures = { a = {} }\ntruth = [1, 2]"
+    Path("few.toml").write_text(f"family = 'gaussian'\n{generator}")
+    [cell] = samefit.sweep("few.toml", seeds=1000, method="mle", out=None).cells
+    assert (cell.counts, cell.missed) == ({"passed": 1000}, 0)
+    assert cell.coverage == pytest.approx([0.95] * 2, abs=0.02)
+
+
+def test_a_seed_with_no_optimum_is_skipped_even_if_its_fit_raises():
+    [cell] = samefit.sweep(
+        "softmax", impl="statsmodels", method="mle", rows=20, seeds=12, out=None
+    ).cells
+    assert cell.counts == {"skipped": 12}
+
+
+def test_a_sweep_asks_for_the_framework_s_own_loss(install):
+    install(summing="toys:SUMS_ITS_LOSS")
+    [cell] = samefit.sweep("deviance", method="mle", rows=500, seeds=2, out=None).cells
+    assert (cell.counts, "claim: " in cell.reason) == ({"failed": 2}, True)
+
+
+def test_a_seed_that_was_tried_again_is_not_blamed():
+    results = [
+        SeedResult(1, "error", "old"),
+        SeedResult(2, "error", "new"),
+        SeedResult(1, "passed"),
+    ]
+    assert "on seed 2, new" in Tally(CELL, LOGISTIC, 2, results).summary().reason

@@ -240,3 +240,14 @@ def test_codes_that_read_as_one_number_are_not_merged(tmp_path, term, codes):
             samefit.fit(f"y ~ {term}", data)
     lettered = frame.assign(code="c" + frame["code"].astype(str))
     assert len(samefit.fit(f"y ~ {term}", lettered).terms) == 3
+
+
+def test_a_level_is_one_however_its_accent_is_encoded(tmp_path):
+    (tmp_path / "t.csv").write_text(TEXT.replace("Cére", "Ce\u0301re", 1), encoding="utf-8")
+    assert_clean(samefit.fit(FORMULA, tmp_path / "t.csv"))
+
+
+def test_separation_by_a_mistyped_level_names_it(tmp_path):
+    (tmp_path / "t.csv").write_text(TEXT.replace("Oil", "oil", 1), encoding="utf-8")
+    with pytest.raises(TableError, match=r"separation.*coating has both 'Oil' and 'oil'"):
+        samefit.fit(FORMULA, tmp_path / "t.csv")

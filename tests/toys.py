@@ -16,6 +16,7 @@ import samefit_torch
 from samefit.cell import CHOICES, OPTIMIZERS
 from samefit.contract import Backend, Implementation, Outcome
 from samefit.hypothesis import EVERY_PART
+from samefit.reference.network import deviance
 from samefit.reference.optimum import fisher_scoring
 from samefit.reference.replay import replay
 from samefit.study import Data
@@ -76,9 +77,15 @@ class ToyBackend(Backend):
         return right
 
 
+class SumsItsLoss(ToyBackend):
+    def mean_loss(self, problem, weights):
+        return deviance(problem.hypothesis, weights, Data(problem.x, problem.y)) / 2
+
+
 PLAIN_SGD = Implementation("tests.toys:ToyBackend", ("numpy",), modes=("stock", "tuned"))
 TOY = replace(PLAIN_SGD, optimizers=OPTIMIZERS, has_l2=True, parts=EVERY_PART)
 MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dtypes=("float64",))
+SUMS_ITS_LOSS = replace(TOY, backend="tests.toys:SumsItsLoss")
 ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
 BROKEN = replace(TOY, backend="no_such_module:Backend")
 PLANTED = replace(samefit_jax.IMPLEMENTATION, backend="tests.planted:PlantedBackend")

@@ -1,8 +1,8 @@
 """A cell: one fit to verify and time, and the words that describe it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 Status = Literal["passed", "failed", "error", "skipped"]
 Progress = Callable[[str], object]
@@ -26,6 +26,12 @@ DEFAULT_TIMEOUT_SECONDS = 600
 def kind_of(device: str) -> str:
     """`gpu:1` is a `gpu`."""
     return device.partition(":")[0]
+
+
+def is_ladder(cells: Iterable[Any]) -> bool:
+    """Whether some study has several numbers of rows among them."""
+    rungs = {(cell.study, cell.rows) for cell in cells}
+    return len(rungs) > len({study for study, _ in rungs})
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from samefit.cell import DEVICES, DTYPES, METHODS, Cell, Setup
 from samefit.hypothesis import Array
 from samefit.problem import Problem
@@ -29,6 +31,9 @@ class Outcome:
     compile_cache: Literal["cold", "warm"] | None = None
     earlier: Callable[[], list[Array]] | None = None
     divergences: int = 0
+
+    def after_earlier(self, path: Array) -> Array:
+        return np.vstack([*self.earlier(), path]) if self.earlier else path
 
 
 Fit = Callable[[], Outcome]

@@ -1,7 +1,6 @@
 """Every command and its options."""
 
 import argparse
-from collections.abc import Sequence
 
 from samefit import __version__
 from samefit.cell import (
@@ -43,7 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
     _add_draws(run)
     sweep = add_command("sweep", "Fit and check a study on many seeds: bias, RMSE and coverage.")
-    _add_run_options(sweep, DEFAULT_STUDIES[:1])
+    _add_run_options(sweep, for_sweep=True)
     sweep.add_argument(
         "--seeds",
         metavar="N",
@@ -104,9 +103,8 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_options(
-    run: argparse.ArgumentParser, studies: Sequence[str] = DEFAULT_STUDIES
-) -> None:
+def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -> None:
+    studies = DEFAULT_STUDIES[:1] if for_sweep else DEFAULT_STUDIES
     run.add_argument(
         "studies",
         nargs="*",
@@ -117,8 +115,8 @@ def _add_run_options(
     for name, meaning in {
         "impl": "jax, keras, torch, statsmodels (the default, where installed), keras-jax, "
         "keras-torch, or your own file.py:function",
-        "method": "sgd follows the recipe, mle goes to the optimum (default: both), bayes "
-        "draws from the posterior",
+        "method": "sgd follows the recipe, mle goes to the optimum (default: both)"
+        + ("" if for_sweep else ", bayes draws from the posterior"),
         "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
         "device": "cpu, gpu, or a card such as gpu:1 (default: cpu, and gpu if one is found)",
         "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
@@ -128,18 +126,23 @@ def _add_run_options(
         "--rows",
         action="append",
         metavar="N",
-        help="such as 1e6, or a ladder such as 1e3,1e5,1e7 (default: 100000)",
+        help="such as 1e6, or a ladder such as 1e3,1e5,1e7 (default: the study's)",
     )
     _add_recipe_options(run)
-    _add_prior(run)
-    choices = run.add_argument_group("arithmetic", "The cost of each is measured and reported.")
+    choices = run.add_argument_group(
+        "arithmetic", None if for_sweep else "The cost of each is measured and reported."
+    )
     choices.add_argument(
         "--precision", metavar="NAME", help="full (the default), or tf32 for float32 sgd on a GPU"
     )
-    choices.add_argument(
-        "--deterministic", action="store_true", help="require repeated fits to be bit-identical"
-    )
-    _add_shared_options(run)
+    if for_sweep:
+        _add_shared_options(run, seed="1", threads="lanes, each on one core")
+    else:
+        choices.add_argument(
+            "--deterministic", action="store_true", help="require repeated fits to be bit-identical"
+        )
+        _add_prior(run)
+        _add_shared_options(run)
     _add_timeout(run)
 
 
@@ -196,9 +199,11 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
     fit.add_argument("--out", metavar="DIR", default=DEFAULT_OUT, help="default: %(default)s")
 
 
-def _add_shared_options(command: argparse.ArgumentParser) -> None:
+def _add_shared_options(
+    command: argparse.ArgumentParser, seed: str = "the study's", threads: str = "for each framework"
+) -> None:
     command.add_argument(
-        "--seed", metavar="N", help="for data, starting weights and batches (default: the study's)"
+        "--seed", metavar="N", help=f"for data, starting weights and batches (default: {seed})"
     )
     command.add_argument(
         "--out",
@@ -206,7 +211,7 @@ def _add_shared_options(command: argparse.ArgumentParser) -> None:
         default=DEFAULT_OUT,
         help="where results are stored (default: %(default)s)",
     )
-    command.add_argument("--threads", metavar="N", help="for each framework (default: every core)")
+    command.add_argument("--threads", metavar="N", help=f"{threads} (default: every core)")
 
 
 def _add_prior(command: argparse.ArgumentParser) -> None:

@@ -23,14 +23,12 @@ from samefit.cell import (
 )
 from samefit.contract import Implementation
 from samefit.errors import UsageError, require_known
-from samefit.quantities import MAX_SEED, Number, whole_number
+from samefit.quantities import MAX_ROWS, MAX_SEED, MAX_VALUES, Number, whole_number
 from samefit.study import Study
 
 Name = str | os.PathLike[str]
 Names = Name | Iterable[Name] | None
 
-MAX_ROWS = 50_000_000
-MAX_VALUES = 1_000_000_000  # Rows times features: 8 GB in the harness, and again in a worker.
 MAX_RUNGS = 20
 
 

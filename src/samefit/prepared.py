@@ -12,9 +12,8 @@ from samefit.contract import Outcome
 from samefit.errors import CellError
 from samefit.functions import names_a_function
 from samefit.hypothesis import Array
-from samefit.workers.loaded import Loaded, fit_once
+from samefit.workers.loaded import Loaded, fit_once, mean_loss
 from samefit.workers.pool import WorkerFacts
-from samefit.workers.wire import encode_problem
 from samefit.workers.worker import Worker
 
 
@@ -99,7 +98,7 @@ class PreparedCell:
                 partial(fit_once, self.worker, self.cell),
                 tf32=tf32,
                 restarts=names_a_function(self.cell.impl),
-                own_loss=self._own_loss,
+                own_loss=partial(mean_loss, self.worker, self._judge.problem),
                 divergences=sample.outcome.divergences,
             )
         verdict = self._verdicts[answer]
@@ -122,7 +121,3 @@ class PreparedCell:
                 "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE can overrule samefit"
             )
         return found
-
-    def _own_loss(self, weights: Array) -> float | None:
-        problem = encode_problem(self._judge.problem)
-        return self.worker.ask("mean_loss", weights=weights, **problem)["loss"]

@@ -16,10 +16,10 @@ FURTHER_ROWS = 10_000
 class Problem:
     """`start` is the packed starting weights. `order` has one line of row numbers per epoch.
 
-    For `mle`, a `penalty` P adds `w @ P @ w / 2` to the mean loss, where w is the identified
-    weights.
+    For `mle`, a `penalty` P adds `w @ P @ w / 2` to the mean loss, over the identified weights.
     For `bayes`, P times the rows is the prior's precision; `y` counts successes in `trials`, if
-    there are any; and each chain takes `draws` from the sampler's `seed`.
+    there are any; and each chain takes `draws` from the sampler's `seed`. The path check may cut
+    a problem `in_stretches`, which are very many short epochs.
     """
 
     hypothesis: Hypothesis
@@ -32,6 +32,7 @@ class Problem:
     trials: Array | None = None
     draws: int = 0
     seed: int = 0
+    in_stretches: bool = False
 
     @property
     def weights(self) -> list[Array]:

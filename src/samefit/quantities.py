@@ -7,6 +7,8 @@ from samefit.errors import UsageError
 Number = int | float | str
 
 MAX_SEED = 2**31 - 1  # R's largest.
+MAX_ROWS = 50_000_000
+MAX_VALUES = 1_000_000_000  # Rows times features: 8 GB in the harness, and again in a worker.
 
 
 def whole_number(name: str, value: Number, low: int, high: int) -> int:

@@ -20,6 +20,7 @@ _REAL = {
 OPTIONS = ("optimizer", *_REAL, *_WHOLE)
 RECIPE_OPTIONS = tuple(name for name in OPTIONS if name not in ("depth", "prior_sd"))
 
+USUAL_RECIPE = Recipe(learning_rate=0.1, batch_size=100, epochs=20)
 _MOMENTUM, _ADAPTIVE_RATE = 0.9, 0.01
 _MAX_STEPS = 20_000_000
 _MAX_ORDER, _MAX_PATH = 1_000_000_000, 100_000_000  # Row numbers and weights, over all epochs.
@@ -57,7 +58,9 @@ def with_changes(recipe: Recipe, changes: Mapping[str, Any]) -> Recipe:
         return changed
     if changed.is_adaptive:
         return replace(changed, learning_rate=_ADAPTIVE_RATE)
-    if changed.momentum == recipe.momentum:
+    if recipe.is_adaptive:
+        recipe = USUAL_RECIPE
+    elif changed.momentum == recipe.momentum:
         return changed
     rate = recipe.learning_rate * (1 - changed.momentum) / (1 - recipe.momentum)
     return replace(changed, learning_rate=float(f"{rate:.6g}"))

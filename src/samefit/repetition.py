@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -108,13 +108,26 @@ def _selection_of(run: StoredRun, cells: list[StoredCell]) -> tuple[Selection, d
                 implementations[cell.impl] = registry.load_implementation(cell.impl)
         except UsageError as error:
             missing[cell.impl] = str(error)
-    chosen = plan.select(
-        {name: _study_of(run, name) for name in dict.fromkeys(cell.study for cell in cells)},
+
+    def each(key: str, among: list[StoredCell] = cells) -> list[Any]:
+        return list(dict.fromkeys(getattr(cell, key) for cell in among))
+
+    # The mode of an implementation that has only one would start needless workers for the others.
+    choosy = [name for name, it in implementations.items() if len(it.modes) > 1]
+
+    selection = Selection(
+        studies={name: _study_of(run, name) for name in each("study")},
+        implementations=implementations,
+        implementations_named=True,
+        methods=each("method"),
+        modes=each("mode", [cell for cell in cells if cell.impl in choosy]),
+        devices=each("device"),
+        dtypes=each("dtype"),
+        seed=None,
+        rows=[],
         precision=str(run.options.get("precision") or "full"),
         deterministic=bool(run.options.get("deterministic")),
-        device=[cell.device for cell in cells],
     )
-    selection = replace(chosen, implementations=implementations, implementations_named=True)
     return selection, missing
 
 
@@ -166,5 +179,5 @@ def _within_rounding(old: StoredCell, new: StoredCell, gap: float | None) -> boo
             return old.deviance == new.deviance
         return abs(new.deviance - old.deviance) <= tolerance * old.deviance
     if old.method != "sgd":
-        return (new.gap_to(old) or gap) <= 2 * optimum.TOLERANCE[old.dtype]
+        return (new.gap_to(old) or gap) <= 2 * optimum.tolerance_of(old.method, old.dtype)
     return gap <= _TOLERANCES_APART * tolerance * path.scale_of(np.array(old.weights))

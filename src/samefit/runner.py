@@ -40,7 +40,8 @@ def run(
 
     Names come as a comma list or a sequence. With `out=None` nothing is stored. A bad choice
     raises `UsageError`; a wrong answer or a crash is the status of its cell. `recipe` takes
-    `optimizer`, `learning_rate`, `batch_size`, `epochs`, `l2`, `momentum` and `epsilon`.
+    `optimizer`, `learning_rate`, `batch_size`, `epochs`, `l2`, `momentum`, `epsilon`, `depth` and
+    `prior_sd`.
     """
     selection = plan.select(
         studies,

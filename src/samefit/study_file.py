@@ -3,64 +3,22 @@
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Meta, Struct
 
 from samefit import recipes
-from samefit.errors import TableError, UsageError, require_known
-from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Array, Hypothesis, Layer
-from samefit.quantities import MAX_SEED
+from samefit.errors import TableError, UsageError
+from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Hypothesis, Layer
+from samefit.quantities import MAX_VALUES
 from samefit.reference import network
 from samefit.reference.symmetry import estimate_of, weights_of
-from samefit.study import Data, Recipe, Scaling, Study, table_drawer
+from samefit.study import Data, Scaling, Study, table_drawer
+from samefit.study_definition import Definition, Generator, checked
 
-_MAX_FILE_BYTES, _MAX_ROWS, _MAX_VALUES = 2**20, 50_000_000, 1_000_000_000
+_MAX_FILE_BYTES = 2**20
 _MAX_IDENTIFIED_WEIGHTS, _MAX_WEIGHTS = 2000, 10_000_000
-_USUAL_RECIPE = Recipe(learning_rate=0.1, batch_size=100, epochs=20)
-
-Positive = Annotated[float, Meta(ge=1e-50, le=1e50)]
-Finite = Annotated[float, Meta(ge=-1e50, le=1e50)]
-Family = Literal["binomial", "multinomial", "gaussian"]
-
-
-class _Feature(Struct):
-    mean: Finite = 0.0
-    sd: Positive = 1.0
-    shape: Literal["normal", "uniform", "exponential"] = "normal"
-
-    def standard(self, random: np.random.RandomState, rows: int) -> Array:
-        """With mean 0 and variance 1."""
-        if self.shape == "uniform":
-            return random.uniform(-(3**0.5), 3**0.5, rows)
-        return (
-            random.standard_normal(rows)
-            if self.shape == "normal"
-            else random.exponential(size=rows) - 1
-        )
-
-
-class _Generator(Struct):
-    features: Annotated[dict[str, _Feature], Meta(min_length=1)]
-    truth: list[Finite]
-    rows: Annotated[int, Meta(ge=1, le=_MAX_ROWS)] = 100_000
-    classes: Annotated[int, Meta(ge=2, le=100)] = 2
-    noise: Positive = 1.0
-
-
-class _Definition(Struct):
-    summary: str = ""
-    seed: Annotated[int, Meta(ge=0, le=MAX_SEED)] = 1
-    family: Family | None = None
-    layers: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(max_length=30)] = []
-    recipe: dict[str, str | int | float] = {}
-    generator: _Generator | None = None
-    table: str | None = None
-    formula: str | None = None
-    sheet: str | None = None
-    decimal: str | None = None
 
 
 def read_study(file: Path) -> Study:
@@ -80,16 +38,8 @@ def read_study(file: Path) -> Study:
 def study_of(definition: dict[str, Any], name: str) -> Study:
     """Raises UsageError, which names the study and the fault."""
     try:
-        _require_keys(definition, _Definition)
-        if isinstance(generator := definition.get("generator"), dict):
-            _require_keys(generator, _Generator)
-            features = generator.get("features")
-            for label, feature in features.items() if isinstance(features, dict) else ():
-                _require_feature(label, feature)
-        given = msgspec.convert(definition, _Definition, strict=False)
-        for key in given.recipe:
-            require_known("key", key, recipes.RECIPE_OPTIONS)
-        recipe = recipes.with_changes(_USUAL_RECIPE, recipes.checked_changes(given.recipe))
+        given = checked(definition)
+        recipe = recipes.with_changes(recipes.USUAL_RECIPE, recipes.checked_changes(given.recipe))
         if given.generator and not (given.table or given.formula):
             parts = _simulated(given, given.generator)
         elif given.table and given.formula and not given.generator:
@@ -101,21 +51,7 @@ def study_of(definition: dict[str, Any], name: str) -> Study:
     return Study(recipe=recipe, seed=given.seed, definition=definition, **parts)
 
 
-def _require_keys(given: object, kind: type[Struct]) -> None:
-    for key in given if isinstance(given, dict) else ():
-        require_known("key", key, kind.__struct_fields__)
-
-
-def _require_feature(name: str, given: object) -> None:
-    """msgspec's own message would not say which."""
-    try:
-        _require_keys(given, _Feature)
-        msgspec.convert(given, _Feature, strict=False)
-    except (UsageError, msgspec.ValidationError) as error:
-        raise UsageError(f"for the feature {name}: {error}") from None
-
-
-def _hypothesis(given: _Definition, features: int, family: str, classes: int) -> Hypothesis:
+def _hypothesis(given: Definition, features: int, family: str, classes: int) -> Hypothesis:
     layers = (
         *(Layer(it, "tanh") for it in given.layers),
         Layer(classes if family == "multinomial" else 1),
@@ -139,11 +75,11 @@ def _terms(hypothesis: Hypothesis, features: list[str], classes: list[str]) -> t
     return (*terms, *(f"{it} {source}".strip() for it in outputs for source in ("bias", *inputs)))
 
 
-def _simulated(given: _Definition, generator: _Generator) -> dict[str, Any]:
-    family = given.family or ("multinomial" if generator.classes > 2 else "binomial")
+def _simulated(given: Definition, generator: Generator) -> dict[str, Any]:
+    family = given.simulated_family
     features = list(generator.features.values())
-    if generator.rows * len(features) > _MAX_VALUES:
-        raise UsageError(f"rows × features may be {_MAX_VALUES:,} at most.")
+    if generator.rows * len(features) > MAX_VALUES:
+        raise UsageError(f"rows × features may be {MAX_VALUES:,} at most.")
     hypothesis = _hypothesis(given, len(features), family, generator.classes)
     terms = _terms(
         hypothesis, list(generator.features), [f"class {it}" for it in range(generator.classes)]
@@ -187,7 +123,7 @@ def _simulated(given: _Definition, generator: _Generator) -> dict[str, Any]:
     }
 
 
-def _tabulated(given: _Definition, table: str, formula: str) -> dict[str, Any]:
+def _tabulated(given: Definition, table: str, formula: str) -> dict[str, Any]:
     from samefit.tables.design import design_of
     from samefit.tables.modelling import from_formula  # It needs pandas and formulaic.
 

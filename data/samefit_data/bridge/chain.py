@@ -18,7 +18,8 @@ _SHARE = 0.001
 
 class _TakesTheSamePath(Claim):
     statement = (
-        "Every layer moves as the reference's does, however little of the gradient reaches it."
+        "Every layer moves as the reference's does, by however little, down to its weights' "
+        "rounding."
     )
 
     def _by_layer(self, packed: Array) -> Array:

@@ -43,8 +43,7 @@ class _AreSeparateFits(Claim):
         caption = (
             f"On {len(y):,} further rows, accuracy is {ours:.4f} for one against the rest and "
             f"{theirs:.4f} for the multinomial fit. But the sigmoids need not add up to 1: "
-            "nine rows "
-            f"in ten have a sum from {low:.2f} to {high:.2f}."
+            f"nine rows in ten have a sum from {low:.2f} to {high:.2f}."
         )
         return [
             Figure(

@@ -58,6 +58,7 @@ class Judge:
         self._has_optimum = study.is_identified and "mle" in study.methods
         self._hypothesis = study.hypothesis
         self._data = Data(self.problem.x, self.problem.y)
+        self._freedom = recovery.residual_freedom(study.hypothesis, rows)
         matrix, offset = study.units
         self._truth = None if study.truth is None else np.linalg.solve(matrix, study.truth - offset)
         self._claim = study.claim(self.problem, self._further) if study.claim else None
@@ -218,9 +219,8 @@ class Judge:
         deviance, best = (
             network.deviance(self._hypothesis, each, self._data) for each in (weights, self.optimum)
         )
-        return (deviance - best) / self._dispersion <= recovery.region_limit(
-            len(self._hypothesis.identified)
-        )
+        limit = recovery.region_limit(len(self._hypothesis.identified), self._freedom)
+        return (deviance - best) / self._dispersion <= limit
 
     def _check_recovery(self, weights: Array) -> Check:
         if not self._has_optimum:
@@ -234,7 +234,7 @@ class Judge:
         if self._covariance is None:
             return Check(recovery.NAME, "skipped", "too few rows to determine the weights")
         estimate = estimate_of(self._hypothesis, weights)
-        check = recovery.check_recovery(estimate, self._truth, self._covariance)
+        check = recovery.check_recovery(estimate, self._truth, self._covariance, self._freedom)
         if check.status == "failed" and self._right_answers_miss(self._truth, self._covariance):
             return replace(check, status="skipped", detail=_EXCUSES[self._method])
         return check
@@ -242,7 +242,7 @@ class Judge:
     def _right_answers_miss(self, truth: Array, spread: Array) -> bool:
         """Whether even the reference misses the region, though the data bear the truth out."""
         expected = estimate_of(self._hypothesis, self.expected[-1])
-        if recovery.check_recovery(expected, truth, spread).status == "passed":
+        if recovery.check_recovery(expected, truth, spread, self._freedom).status == "passed":
             return False
         # The likelihood ratio keeps its level on far fewer rows than the normal approximation.
         return self._fits_as_well(weights_of(self._hypothesis, truth))

@@ -129,4 +129,5 @@ def _in_stretches(problem: Problem) -> Problem:
     """The same rows in the same order, cut into epochs too short to amplify anything."""
     length = min(STRETCH_STEPS * problem.recipe.batch_size, problem.order.shape[1])
     rows = problem.order.ravel()
-    return replace(problem, order=rows[: len(rows) // length * length].reshape(-1, length))
+    order = rows[: len(rows) // length * length].reshape(-1, length)
+    return replace(problem, order=order, in_stretches=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
+from samefit.cell import is_ladder
 from samefit.commands.terminal import plain_table, progress_line, show
 from samefit.repetition import replay
 
@@ -14,12 +15,10 @@ _COLOURS = {"bit-identical": "green", "within rounding": "green", "different": "
 def main(*, as_json: bool, **options: Any) -> int:
     with progress_line() as progress:
         found = replay(progress=progress, **options)
-    is_ladder = len({(it.study, it.rows) for it in found.cells}) > len(
-        {it.study for it in found.cells}
-    )
+    with_rows = is_ladder(found.cells)
     table, reasons = plain_table("cell", "answer", "largest gap"), []
     for cell in found.cells:
-        name = cell.name(with_rows=is_ladder)
+        name = cell.name(with_rows=with_rows)
         verdict = Text(cell.verdict or "no verdict", _COLOURS.get(cell.verdict or "", "yellow"))
         table.add_row(name, verdict, f"{cell.gap:.2g}" if cell.gap else "")
         reasons += [f"{name}: {cell.reason}"] * bool(cell.reason)

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from samefit.cell import Cell, Status
+from samefit.cell import Cell, Status, is_ladder
 from samefit.errors import ExitStatus
 from samefit.results import FORMAT, null_where_not_finite
 
@@ -134,8 +134,7 @@ class Comparison:
 
     @property
     def is_ladder(self) -> bool:
-        rungs = {(cell.study, cell.rows) for cell in self.cells}
-        return len(rungs) > len({study for study, _ in rungs})
+        return is_ladder(self.cells)
 
     def to_json(self) -> str:
         return json.dumps(

@@ -12,7 +12,7 @@ import numpy as np
 from samefit.cell import Progress
 from samefit.checks import path
 from samefit.divergence.record import Gap
-from samefit.divergence.sides import REFERENCE, Snapshots
+from samefit.divergence.sides import ReferenceSide, Snapshots
 from samefit.divergence.trace import Trace, rounding_allowance
 from samefit.divergence.window import Window
 from samefit.hypothesis import Array
@@ -33,7 +33,7 @@ class Search:
 
     def __init__(self, a: Trace, b: Trace, progress: Progress) -> None:
         self._traces, self._problem, self._progress = (a, b), a.problem, progress
-        self._fallible = [trace for trace in (a, b) if trace.side.label != REFERENCE]
+        self._fallible = [trace for trace in (a, b) if not isinstance(trace.side, ReferenceSide)]
         self._tolerance, rounding = path.limits_of(a.dtype)
         self._nudged = [
             Snapshots(Descent(a.problem, rounding=rounding, seed=seed))

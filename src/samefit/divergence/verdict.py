@@ -11,7 +11,7 @@ from samefit.divergence.causes import CAUSES, UNLISTED
 from samefit.divergence.diagnosis import Diagnosis, diagnose
 from samefit.divergence.record import Diff
 from samefit.divergence.search import Parting, Search
-from samefit.divergence.sides import REFERENCE
+from samefit.divergence.sides import ReferenceSide
 from samefit.divergence.trace import Trace
 
 
@@ -27,9 +27,8 @@ def judge_traces(record: Diff, a: Trace, b: Trace, progress: Progress) -> None:
         record.first_step, record.strayed = parting.agreed + 1, [trace.side.label]
         lines = [
             "This fit amplifies rounding, so it was compared in short stretches. "
-            f"{trace.side.label} "
-            f"leaves the reference within steps {parting.agreed + 1:,} to {parting.step:,}. "
-            "To find the cause, try another --seed or a lower --learning-rate."
+            f"{trace.side.label} leaves the reference within steps {parting.agreed + 1:,} to "
+            f"{parting.step:,}. To find the cause, try another --seed or a lower --learning-rate."
         ]
     else:
         lines = list(_agreement(search, a, b))
@@ -45,7 +44,7 @@ def _agreement(search: Search, a: Trace, b: Trace) -> Iterator[str]:
     )
     if search.amplified:
         yield "This fit amplifies rounding, so each was also checked in short stretches."
-    elif REFERENCE not in (a.side.label, b.side.label):
+    elif not any(isinstance(trace.side, ReferenceSide) for trace in (a, b)):
         off = max(search.gap_to_reference(a, gap.step) for gap in search.gaps)
         if off > 3 * path.TOLERANCE[a.dtype]:
             yield f"But both are up to {off:.2g} from the reference; diff one alone to see why."

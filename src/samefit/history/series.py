@@ -42,7 +42,8 @@ def changes_between(before: Point, after: Point) -> list[str]:
         f"{name}: {old.get(name) or 'none'} → {new.get(name) or 'none'}"
         for name in old | new
         # Only a cell that passed records its threads.
-        if old.get(name) != new.get(name) and (name != "threads" or (old[name] and new[name]))
+        if (old.get(name) or None) != (new.get(name) or None)
+        and (name != "threads" or (old[name] and new[name]))
     ]
 
 

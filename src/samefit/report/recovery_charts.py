@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from samefit.checks.recovery import interval_reach
 from samefit.report import vega
 from samefit.report.summary import Summary
 from samefit.report.vega import Chart, Spec, category, chart, layer
 
-_NORMAL_95 = 1.959964
 _MAX_SEPARATE_WEIGHTS = 6
 _WEIGHTS_PER_CHART = 9
 
@@ -61,7 +61,8 @@ def _rows(summary: Summary, name: str, index: int, *, origin: float) -> list[dic
     for cell in summary.top_rung(name):
         if cell.weights:
             value = vega.drawable(cell.weights[index])
-            margin = _NORMAL_95 * cell.std_error[index] if cell.std_error else 0
+            reach = interval_reach(summary.run.studies[name].hypothesis, cell.rows)
+            margin = reach * cell.std_error[index] if cell.std_error else 0
             rows.append(
                 {
                     "fit": summary.label(cell) + (" (wrong)" if cell.status == "failed" else ""),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from samefit.cell import Cell
+from samefit.cell import Cell, is_ladder
 from samefit.command_line import command_line
 from samefit.history.archive import Archive
 from samefit.history.records import StoredCell, StoredRun
@@ -74,7 +74,7 @@ class Summary:
 
     @cached_property
     def is_ladder(self) -> bool:
-        return len({(cell.study, cell.rows) for cell in self.run.cells}) > len(self.studies)
+        return is_ladder(self.run.cells)
 
     @cached_property
     def crossovers(self) -> list[Crossover]:

@@ -1,59 +1,38 @@
-"""Plan a sweep's cells, hand out the seeds that its journal lacks, and sum up."""
+"""Hand out the seeds that a sweep's journal lacks, and sum up."""
 
 import contextlib
-import hashlib
 import os
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-import samefit
-from samefit import plan, recipes, store
+from samefit import plan, store
 from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS, Cell, Progress
 from samefit.command_line import command_line
-from samefit.comparison.environments import versions_in
-from samefit.errors import CellError, NotApplicableError, UsageError
 from samefit.machine import describe_machine
-from samefit.plan import Names, Selection
-from samefit.problem import draw_problem
+from samefit.plan import Names
 from samefit.quantities import MAX_SEED, Number, whole_number
 from samefit.session import Session
-from samefit.study import Study
 from samefit.sweeping import statistics
+from samefit.sweeping.jobs import Job, add_jobs, identity_of, selections_of
 from samefit.sweeping.journal import Journal
 from samefit.sweeping.local import Chunk, run_here
 from samefit.sweeping.on_ray import run_on_ray
 from samefit.sweeping.record import Sweep, SweptCell
-from samefit.workers.launch import interpreter_for
 from samefit.workers.wire import Message
 
-_MAX_SEEDS, _MAX_CELLS = 100_000, 500
-_GRIDS = "learning_rate", "batch_size"
+_MAX_SEEDS = 100_000
 _TABLE_NOTE = "is a real table: a seed draws no new data, and its further rows are the table's own"
 _MAX_CHUNK_SEEDS, _CHUNK_VALUES, _GPU_CHUNK_SEEDS = 20, 5_000_000, 64
 _LANE_BYTES, _COPIES_OF_A_PROBLEM = 3 * 2**29, 8
 _ERRORS_TO_GIVE_UP = 3  # Whole chunks of one cell.
 _SECONDS_BETWEEN_REPORTS = 1
-
-
-@dataclass(frozen=True)
-class _Job:
-    cell: Cell
-    study: Study
-    options: dict[str, Any]
-
-    @property
-    def values(self) -> int:
-        """In one seed's problem."""
-        epochs = self.study.recipe.epochs * (self.cell.method == "sgd")
-        return self.cell.rows * (self.study.hypothesis.features + epochs)
 
 
 def sweep(
@@ -83,9 +62,9 @@ def sweep(
     record = Sweep(
         started.isoformat(timespec="microseconds"), command_line(["sweep"], asked), seeds
     )
-    jobs: dict[Cell, _Job] = {}
+    jobs: dict[Cell, Job] = {}
     settled: dict[Cell, SweptCell] = {}
-    for selection in _selections(studies, options | {"seed": first}):
+    for selection in selections_of(studies, options | {"seed": first}):
         session = Session(selection, threads=threads, timeout=timeout, lazy=True)
         record.notes = list(dict.fromkeys([*record.notes, *session.notes()]))
         record.notes += [
@@ -93,13 +72,13 @@ def sweep(
             for name, study in selection.studies.items()
             if study.is_table and (note := f"{name} {_TABLE_NOTE}") not in record.notes
         ]
-        _plan(selection, session, jobs, settled, here=ray is None)
+        add_jobs(selection, session, jobs, settled, here=ray is None)
 
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         path = store.new_run_path(folder.expanduser(), started, "sweeps")
         journal = stack.enter_context(
-            Journal(path.with_name(f"unfinished-{_identity(jobs)}.jsonl"))
+            Journal(path.with_name(f"unfinished-{identity_of(jobs)}.jsonl"))
         )
         todo = {job.cell: _missing(journal, job.cell, seeds) for job in jobs.values()}
         record.resumed = seeds * len(jobs) - sum(map(len, todo.values()))
@@ -138,91 +117,13 @@ def sweep(
     return record
 
 
-def _selections(studies: Names, options: dict[str, Any]) -> Iterator[Selection]:
-    def values(given: Any) -> list[Any]:
-        listed = given if isinstance(given, list | tuple) else [given]
-        return [None] if given is None else plan.split_names(map(str, listed)) or [""]
-
-    for point in product(*(values(options.get(name)) for name in _GRIDS)):
-        selection = plan.select(studies, **options | dict(zip(_GRIDS, point, strict=True)))
-        if "bayes" in selection.methods:
-            raise UsageError("a sweep is for sgd and mle, not bayes or a study that has only that.")
-        if selection.deterministic:
-            raise UsageError("a sweep fits each seed once, so it cannot check --deterministic.")
-        yield selection
-
-
-def _plan(
-    selection: Selection,
-    session: Session,
-    jobs: dict[Cell, _Job],
-    settled: dict[Cell, SweptCell],
-    *,
-    here: bool,
-) -> None:
-    """Each cell becomes a job, or is `settled` because it cannot run."""
-    for cell in session.cells():
-        implementation = selection.implementations[cell.impl]
-        try:
-            if here:
-                session.launch(cell, implementation)
-            elif reason := selection.why_not_applicable(cell, implementation):
-                raise NotApplicableError(reason)
-        except (CellError, NotApplicableError) as error:
-            status: Any = "error" if isinstance(error, CellError) else "skipped"
-            settled[cell] = SweptCell(**vars(cell), status=status, reason=str(error))
-            continue
-        changes = {name: it for name, it in selection.options().items() if name in recipes.OPTIONS}
-        options = {
-            "studies": [cell.study],
-            "impl": [cell.impl],
-            "method": [cell.method],
-            "device": [cell.device],
-        }
-        if not selection.studies[cell.study].at_depth:
-            changes.pop("depth", None)
-        jobs.setdefault(
-            cell,
-            _Job(cell, selection.study_for(cell.study), options | changes | {"rows": cell.rows}),
-        )
-        if len(jobs) > _MAX_CELLS:
-            raise UsageError(f"a sweep has at most {_MAX_CELLS} cells; use smaller grids.")
-
-
-def _identity(jobs: dict[Cell, _Job]) -> str:
-    """Fits are resumed only if the cells, their data and the code that made them are the same."""
-    facts: set[str] = {samefit.__version__}
-    for job in jobs.values():
-        problem, _ = draw_problem(
-            job.study, "mle", seed=job.cell.seed, rows=min(job.cell.rows, 1000)
-        )
-        facts.add(
-            repr(
-                (
-                    job.cell,
-                    job.study.hypothesis,
-                    job.study.recipe,
-                    job.study.truth,
-                    problem.data_hash,
-                )
-            )
-        )
-    for name in {cell.impl for cell in jobs}:
-        implementation = plan.select(impl=[name]).implementations[name]
-        cell = next(it for it in jobs if it.impl == name)
-        facts.add(repr(sorted(implementation.switches(cell.setup).items())))
-    for python in {interpreter_for(cell.impl) for cell in jobs}:
-        facts.add(repr(sorted(versions_in(python).items())))
-    return hashlib.sha256(repr(sorted(facts)).encode()).hexdigest()[:16]
-
-
 def _missing(journal: Journal, cell: Cell, seeds: int) -> list[int]:
     done = {result.seed for result in journal.results(cell) if result.status != "error"}
     return [seed for seed in range(cell.seed, cell.seed + seeds) if seed not in done]
 
 
 def _chunks(
-    jobs: list[_Job], todo: dict[Cell, list[int]], errors: Counter[Cell], timeout: int
+    jobs: list[Job], todo: dict[Cell, list[int]], errors: Counter[Cell], timeout: int
 ) -> Iterator[Chunk]:
     for job in jobs:
         size = max(1, min(_MAX_CHUNK_SEEDS, _CHUNK_VALUES // job.values))
@@ -239,8 +140,8 @@ def _chunks(
 
 
 def _replies(
-    jobs: dict[Cell, _Job],
-    chunks: Callable[[list[_Job]], Iterator[Chunk]],
+    jobs: dict[Cell, Job],
+    chunks: Callable[[list[Job]], Iterator[Chunk]],
     ray: str | None,
     cores: int,
 ) -> Generator[tuple[Chunk, Message], None, None]:

@@ -6,7 +6,6 @@ import os
 import platform
 import sys
 from dataclasses import asdict, replace
-from functools import partial
 from typing import Any
 
 from samefit import plan
@@ -16,11 +15,12 @@ from samefit.plan import Selection
 from samefit.session import Session
 from samefit.sweeping.trial import SeedResult, Trial
 from samefit.workers import server
-from samefit.workers.loaded import fit_once, fit_together
+from samefit.workers.loaded import fit_together
 from samefit.workers.wire import Message
 from samefit.workers.worker import Worker
 
 _ERRORS_TO_GIVE_UP = 3  # At the start of a chunk. Each may have cost a time-out.
+_NOT_TRIED = "not tried, after those before it"
 _MAX_SEEDS_TOGETHER, _MAX_BYTES_TOGETHER = 64, 2**30
 
 
@@ -56,13 +56,9 @@ class Lane:
                 results += [SeedResult(it, "skipped", str(reason)) for it in rest]
             except (CellError, UsageError, MemoryError) as error:
                 results.append(SeedResult(rest[0], "error", str(error) or "out of memory"))
-                if len(results) == _ERRORS_TO_GIVE_UP and {it.status for it in results} == {
-                    "error"
-                }:
-                    results += [
-                        SeedResult(it, "error", "not tried, after those before it")
-                        for it in rest[1:]
-                    ]
+            if [it.status for it in results] == ["error"] * _ERRORS_TO_GIVE_UP:
+                untried = seeds[len(results) :]
+                results += [SeedResult(it, "error", _NOT_TRIED) for it in untried]
         return {
             "results": [asdict(replace(it, machine=machine or platform.node())) for it in results]
         }
@@ -91,10 +87,9 @@ class Lane:
                 raise
             self._most_together = size // 2
             return []
-        found = (
-            trial.judge(path, partial(fit_once, worker, cell))
-            for trial, path in zip(trials, paths, strict=False)
-        )
+        except CellError as error:
+            return [trials[0].after_error(error)]
+        found = (trial.judge(path, worker) for trial, path in zip(trials, paths, strict=False))
         return [
             replace(it, seconds=seconds / size) if it.status == "passed" else it for it in found
         ]

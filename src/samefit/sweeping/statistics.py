@@ -11,12 +11,14 @@ from scipy.special import bdtr, bdtrc, stdtrit
 
 from samefit.cell import Cell, Status
 from samefit.checks.equivalence import MARGIN
+from samefit.checks.recovery import interval_reach
 from samefit.hypothesis import Array
 from samefit.study import Study
 from samefit.sweeping.record import Fall, Pair, SweptCell
 from samefit.sweeping.trial import SeedResult
 
-_LEVEL, _NORMAL_95 = 0.95, 1.959963984540054
+_LEVEL = 0.95
+_ROWS_PER_WEIGHT = 1000  # For intervals to hold, however many seeds test them.
 _FALSE_ALARM_RATE = 1e-6
 
 
@@ -28,7 +30,7 @@ class Tally:
         self._estimates, self._errors = np.full((2, seeds, len(study.terms)), np.nan)
         self.accuracies, self._missed = np.full((2, seeds), np.nan)
         self._statuses = np.full(seeds, "error", object)
-        self._reasons: dict[str, tuple[int, str]] = {}
+        self._reasons = np.full(seeds, "it was not tried", object)
         self._seconds: dict[str, list[float]] = defaultdict(list)
         for result in results:
             if 0 <= (place := result.seed - cell.seed) < seeds:
@@ -52,7 +54,8 @@ class Tally:
         told = None
         if status != "passed" or counts["skipped"]:
             odd = "skipped" if status == "passed" else status
-            seed, reason = self._reasons.get(odd, (self.cell.seed, "it was not tried"))
+            first = int((self._statuses == odd).argmax())
+            seed, reason = self.cell.seed + first, self._reasons[first]
             told = f"{counts[odd]:,} of {len(passed):,} {odd}; on seed {seed}, {reason}"
             told += ". The figures are of the others, so they may be biased" * bool(passed.any())
         if status == "passed" and (miscovered := self._miscovered(figures, counts["passed"])):
@@ -69,10 +72,7 @@ class Tally:
         )
 
     def _add(self, place: int, result: SeedResult) -> None:
-        self._statuses[place] = result.status
-        if result.reason:
-            first = result.seed, result.reason
-            self._reasons[result.status] = min(self._reasons.get(result.status, first), first)
+        self._statuses[place], self._reasons[place] = result.status, result.reason
         for column, value in (
             (self._estimates, result.estimate or None),
             (self._errors, result.std_error or None),
@@ -88,7 +88,8 @@ class Tally:
             return {"estimate": estimates.mean(axis=0)}
         gaps, root = estimates - self._study.truth, np.sqrt(len(estimates))
         rmse = np.sqrt(np.square(gaps).mean(axis=0))
-        coverage = (np.abs(gaps) <= _NORMAL_95 * errors).mean(axis=0)
+        reach = interval_reach(self._study.hypothesis, self.cell.rows)
+        coverage = (np.abs(gaps) <= reach * errors).mean(axis=0)
         return {
             "estimate": estimates.mean(axis=0),
             "bias": gaps.mean(axis=0),
@@ -101,11 +102,8 @@ class Tally:
 
     def _miscovered(self, figures: dict[str, Any], fits: int) -> str | None:
         """Intervals hold only at the optimum and on many rows, so only there are they judged."""
-        if (
-            self.cell.method != "mle"
-            or self.cell.rows < self._study.rows
-            or "coverage" not in figures
-        ):
+        enough = max(self._study.rows, _ROWS_PER_WEIGHT * len(self._study.terms))
+        if self.cell.method != "mle" or self.cell.rows < enough or "coverage" not in figures:
             return None
         covered = np.rint(figures["coverage"] * fits).astype(int)
         chances = np.minimum(bdtr(covered, fits, _LEVEL), bdtrc(covered - 1, fits, _LEVEL))

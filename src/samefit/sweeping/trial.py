@@ -1,7 +1,8 @@
 """One seed of one cell: its problem, and the verdict on its answer."""
 
-from collections.abc import Callable
+import contextlib
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from samefit.checks.judge import Judge
 from samefit.errors import CellError, NotApplicableError
 from samefit.functions import names_a_function
 from samefit.hypothesis import Array
-from samefit.problem import Problem, draw_problem
+from samefit.problem import draw_problem
 from samefit.reference import network
 from samefit.reference.optimum import newton_step
 from samefit.reference.symmetry import estimate_of
 from samefit.study import Data, Study
+from samefit.workers.loaded import fit_once, mean_loss
+from samefit.workers.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -40,21 +43,27 @@ class Trial:
             study, cell.method, seed=cell.seed, rows=cell.rows
         )
 
-    def judge(self, path: Array, refit: Callable[[Problem], Array]) -> SeedResult:
+    def after_error(self, error: CellError) -> SeedResult:
+        """As in a run, a problem with no right answer is skipped, whatever a fit makes of it."""
+        try:
+            with contextlib.suppress(CellError):
+                self._full_judge()
+        except NotApplicableError as reason:
+            return SeedResult(self._cell.seed, "skipped", str(reason))
+        return SeedResult(self._cell.seed, "error", str(error))
+
+    def judge(self, path: Array, worker: Worker) -> SeedResult:
         cell = self._cell
         if cell.method == "mle" and (certified := self._certified(path[-1])):
             return certified
         try:
-            judge = Judge(
-                self._study,
-                cell.method,
-                seed=cell.seed,
-                rows=cell.rows,
-                as_designed=not cell.recipe_changes,
-                drawn=(self.problem, self._further),
-            )
+            judge = self._full_judge()
             verdict = judge.check(
-                path, refit, tf32=cell.precision == "tf32", restarts=names_a_function(cell.impl)
+                path,
+                partial(fit_once, worker, cell),
+                tf32=cell.precision == "tf32",
+                restarts=names_a_function(cell.impl),
+                own_loss=partial(mean_loss, worker, self.problem),
             )
         except NotApplicableError as reason:
             return SeedResult(cell.seed, "skipped", str(reason))
@@ -78,6 +87,16 @@ class Trial:
             missed,
         )
 
+    def _full_judge(self) -> Judge:
+        return Judge(
+            self._study,
+            self._cell.method,
+            seed=self._cell.seed,
+            rows=self._cell.rows,
+            as_designed=not self._cell.recipe_changes,
+            drawn=(self.problem, self._further),
+        )
+
     def _certified(self, weights: Array) -> SeedResult | None:
         """The optimum check needs no second solver, nor does recovery, which rules out a false one.
 
@@ -97,12 +116,10 @@ class Trial:
         estimate = matrix @ estimate_of(hypothesis, weights) + offset
         covariance = matrix @ remaining[1] @ matrix.T
         errors = np.sqrt(covariance.diagonal())
+        freedom = recovery.residual_freedom(hypothesis, self._cell.rows)
+        recovered = recovery.check_recovery(estimate, np.array(study.truth), covariance, freedom)
         # On the way to infinity, standard errors are wide enough for any step and any truth.
-        if (
-            remaining[1].diagonal().max() > 1
-            or recovery.check_recovery(estimate, np.array(study.truth), covariance).status
-            != "passed"
-        ):
+        if remaining[1].diagonal().max() > 1 or recovered.status != "passed":
             return None
         accuracy = network.accuracy(hypothesis, weights.astype(float), self._further)
         return SeedResult(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -133,7 +134,9 @@ def _text_of(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() else f"{value:.17e}"  # Never ambiguous.
     # After ", " a reader takes quotation marks for text.
-    return re.sub(r'^"(.*)"$', r"\1", str(value).strip()).removesuffix(" 00:00:00")
+    return re.sub(r'^"(.*)"$', r"\1", normalize("NFC", str(value)).strip()).removesuffix(
+        " 00:00:00"
+    )
 
 
 def _numbers(texts: Any, mark: str) -> Array:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samefit.errors import TableError
+from samefit.quantities import MAX_VALUES
 from samefit.tables.arrays import INTERCEPT, Array, Rows
 from samefit.tables.response import Response, of_column
 
-MAX_TERMS, MAX_COEFFICIENTS, MAX_VALUES = 500, 2000, 1_000_000_000
+MAX_TERMS, MAX_COEFFICIENTS = 500, 2000
 
 
 class Sample(NamedTuple):

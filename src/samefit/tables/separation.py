@@ -32,12 +32,15 @@ def refuse_if_separated(sample: Sample, design: Design, logits: Array) -> None:
         remaining = [group for group in remaining if group not in needed]
     if sets:
         told = ", and also by ".join(" together with ".join(names) for names in sets)
+        named = dict.fromkeys(name for names in sets for name in names)
+        # A mistyped level is a rare one, and often the whole cause.
+        doubts = (it for it in sample.notes if it.partition(" has ")[0] in named)
         raise TableError(
             f"separation: on some or all rows, {sample.response.name} is predicted perfectly by "
             f"{told}, so no finite estimate exists. Drop a column, merge rare levels or classes, "
-            "or add a penalty, such as --l2 0.01.",
+            f"or add a penalty, such as --l2 0.01. {' '.join(doubts)}".strip(),
             "separation",
-            dict.fromkeys(name for names in sets for name in names),
+            named,
         )
 
 

@@ -57,7 +57,7 @@ class LoadedFunction:
     device: str
 
     def __call__(self) -> Outcome:
-        if len(self.problem.order) > self.problem.recipe.epochs:  # The path check's stretches.
+        if self.problem.in_stretches:
             return Outcome(self.function.restarted_each_epoch(), self.device)
         end = self.function.call(self.problem.start, slice(None))
         return Outcome(end[None], self.device, earlier=self._off_the_clock)

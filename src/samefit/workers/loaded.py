@@ -50,6 +50,11 @@ def fit_once(worker: Worker, cell: Cell, problem: Problem) -> Array:
         return loaded.path_of(loaded.fit()[1])
 
 
+def mean_loss(worker: Worker, problem: Problem, weights: Array) -> float | None:
+    """By the framework's own stock loss, if it has one."""
+    return worker.ask("mean_loss", weights=weights, **encode_problem(problem))["loss"]
+
+
 def fit_together(worker: Worker, cell: Cell, problems: list[Problem]) -> tuple[float, list[Array]]:
     """The seconds for all, with loading and any compiling, and each one's path."""
     cell = replace(cell, device=kind_of(cell.device))

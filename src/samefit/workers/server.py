@@ -78,9 +78,7 @@ class Server:
         # The answer is what had arrived when the clock stopped, not what a late copy brings.
         path = outcome.path.copy()
         compiles = None if compiled is None else (self._backend.compilations() or 0) - compiled
-        if outcome.earlier:
-            path = np.vstack([*outcome.earlier(), path])
-        reply = vars(outcome) | {"path": path, "earlier": None}
+        reply = vars(outcome) | {"path": outcome.after_earlier(path), "earlier": None}
         return {"seconds": seconds, "compiles": compiles, **reply}
 
     def fit_together(self, cell: dict[str, Any], **encoded: Any) -> Message:
@@ -89,9 +87,7 @@ class Server:
         began = time.perf_counter()
         outcomes = self._backend.fit_together(problems, Cell(**cell))
         seconds = time.perf_counter() - began
-        paths = np.array(
-            [np.vstack([*(it.earlier() if it.earlier else ()), it.path]) for it in outcomes]
-        )
+        paths = np.array([it.after_earlier(it.path) for it in outcomes])
         return {"seconds": seconds, "paths": paths, "device": outcomes[0].device}
 
     def prefix(self, handle: int, steps: int) -> Message:

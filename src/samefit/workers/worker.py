@@ -51,9 +51,8 @@ class Worker:
             )
         self.pid = self._process.pid
         assert self._process.stdin is not None
-        with contextlib.suppress(
-            AttributeError, OSError
-        ):  # Only Linux can, and it saves many waits.
+        # Only Linux can, and it saves many waits.
+        with contextlib.suppress(AttributeError, OSError):
             fcntl.fcntl(self._process.stdin, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     @property
