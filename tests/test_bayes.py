@@ -10,6 +10,7 @@ from scipy.special import log_expit
 
 import samefit
 from samefit.checks.posterior import PosteriorJudge
+from samefit.posterior import notes_on_prior
 from samefit.reference.optimum import covariance, fisher_scoring
 from samefit.registry import load_study
 from samefit.study import Data
@@ -87,6 +88,22 @@ def test_separated_rows_have_a_posterior(samefit_command):
     found = json.loads(out)
     assert (status, [check["status"] for check in found["checks"]]) == (0, ["passed"] * 2)
     assert found["posterior"]["quantiles"][found["terms"].index("site[T.west]")][-1] < 0
+
+
+def test_a_steep_edge_is_sampled_with_no_divergence():
+    """The slope's posterior is then almost half of its prior."""
+    x = np.linspace(-60, 60, 40)
+    fit = samefit.fit(x=x, y=x > 0, method="bayes")
+    assert (fit.exit_status, fit.posterior.divergences) == (0, 0)
+    assert 8 < fit.estimate[1] < 12.6  # The means of a half normal, and of a Rayleigh.
+
+
+def test_a_prior_that_overrules_the_data_is_named():
+    random = np.random.default_rng(0)
+    draws = random.normal([-30, 1], [9, 1], (4, 1000, 2)).transpose(2, 0, 1)
+    [note] = notes_on_prior(draws, 10, ["Intercept", "x"])
+    assert "decides Intercept, and moves one by 2.7" in note
+    assert not notes_on_prior(draws, 100, ["Intercept", "x"])
 
 
 class TestChecks:

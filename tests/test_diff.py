@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import samefit
 from samefit.divergence.causes import CAUSES, UNLISTED
@@ -44,6 +45,33 @@ def test_a_changed_rate_is_found_at_its_step_with_its_size(onset, share, seed):
     found = diff(at_rate(lambda step, right: right * share if step >= onset else right), seed=seed)
     assert (found.same, found.first_step, found.cause) == (False, onset, "learning-rate")
     assert found.fitted == pytest.approx([0.4 * share], rel=1e-3)
+
+
+def with_residuals(residuals):
+    def fit(problem):
+        kernel, bias = problem.weights
+        for rows in problem.batches:
+            x, y = problem.x[rows], problem.y[rows, None].astype(kernel.dtype)
+            step = problem.recipe.learning_rate * residuals(x @ kernel + bias, y) / len(rows)
+            kernel, bias = kernel - x.T @ step, bias - step.sum(axis=0)
+        return [kernel, bias]
+
+    return fit
+
+
+@pytest.mark.parametrize(
+    ("study", "residuals", "words"),
+    [
+        ("biopsy", lambda z, y: (expit(z) - y) * (abs(z) < 16.118), "clipped or rounded"),
+        ("biopsy", lambda z, y: 2 * (expit(z) - y) * expit(z) * expit(-z), "a squared error"),
+        ("biopsy", lambda z, y: 3 * (expit(z) - y) * expit(z) * expit(-z), "no known cause"),
+        ("biopsy", lambda z, y: (expit(z) - y) * (abs(z) < 12), "no known cause"),
+        ("linear", lambda z, y: 2 * (z - y), "not halved"),
+    ],
+)
+def test_another_loss_gets_no_listed_cause_even_from_a_saturated_start(study, residuals, words):
+    found = samefit.diff(with_residuals(residuals), study=study, out=None)
+    assert (found.same, found.cause, words in found.explanation) == (False, None, True)
 
 
 def test_a_function_may_be_named_reference():
@@ -205,7 +233,7 @@ def test_an_implementation_is_followed_into_a_later_epoch(install):
 def test_every_cause_is_documented():
     page = (ROOT / "docs/diff.md").read_text(encoding="utf-8").partition("## Causes")[2]
     assert sorted(re.findall(r"^\| `([a-z-]+)` \|", page.partition("## `")[0], re.M)) == sorted(
-        CAUSES.keys() - {UNLISTED}
+        CAUSES.keys() - set(UNLISTED)
     )
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from samefit.checks.path import gaps_in_stretches
 from samefit.errors import ExitStatus
+from samefit.functions import as_implementation
 from samefit.plan import select
 from samefit.session import Session
 from samefit.workers.loaded import fit_once
@@ -81,3 +82,19 @@ def test_each_stretch_restarts_a_function_s_optimiser_however_few_they_are(tmp_p
         [cell] = session.cells()
         refit = partial(fit_once, session.worker(cell)[0], cell)
         assert gaps_in_stretches(session.judge(cell).problem, refit, restarts=True).max() < 2e-5
+
+
+def test_a_function_s_hash_covers_the_neighbours_that_it_imports(tmp_path):
+    def switches_after(file, text):
+        (tmp_path / file).write_text(text)
+        return as_implementation(tmp_path / "own.py", "fit").switches(None)
+
+    (tmp_path / "helper.py").write_text("import numpy")
+    first = switches_after("own.py", "from helper import fit")
+    assert switches_after("unused.py", "") == first != switches_after("helper.py", "def fit(")
+
+
+def test_a_right_function_passes_where_rounding_alone_loses_the_path(samefit_command):
+    name = write_function("own.py")
+    line = f"run --impl {name} --rows 20000 --learning-rate 1000 --seed"
+    assert [samefit_command(f"{line} {seed}")[0] for seed in range(3)] == [ExitStatus.OK] * 3

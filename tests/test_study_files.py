@@ -9,7 +9,7 @@ import pytest
 
 import samefit
 from samefit import UsageError
-from samefit.checks.judge import Judge
+from samefit.checks.judge import Judge, NoOptimumError
 from samefit.plan import load_study
 from tests.conftest import ROOT, table
 
@@ -87,6 +87,12 @@ def test_a_generator_s_truth_is_recovered(tmp_path, text):
     assert np.abs(np.subtract(verdict.estimate, study.truth) / verdict.std_error).max() < 4
 
 
+def test_a_generator_of_one_class_has_no_optimum(tmp_path):
+    (tmp_path / "s.toml").write_text("[generator]\nfeatures = { a = {} }\ntruth = [200, 1]")
+    with pytest.raises(NoOptimumError):
+        optimum_of(load_study(str(tmp_path / "s.toml")))
+
+
 def test_a_path_works_as_a_name_and_replays_without_its_file(install, samefit_command):
     install(toy="toys:TOY")
     file = Path("doses, mine.toml")
@@ -112,6 +118,8 @@ def test_a_path_works_as_a_name_and_replays_without_its_file(install, samefit_co
             "family = 'gaussian'\n[generator]\nfeatures = { a = {} }\ntruth = []\nclasses = 3",
             "`classes` is for",
         ),
+        ("family = 'Gaussian'", "Did you mean 'gaussian'"),
+        ("[recipe]\nepochs = true", "epochs must be a whole number"),
         ("seed = 'one'", r"\$.seed"),
         ("table = 'x.csv'", "needs a `table` and a `formula`"),
         ("table = ", "cannot read the study file"),

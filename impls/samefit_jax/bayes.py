@@ -31,7 +31,9 @@ _TURN = 1.2, 1.9  # A quarter turn is π/2. Jitter keeps any one direction from 
 _TUNING_DRAWS, _ACCEPTANCE, _MAX_STEPS = 50, 0.85, 32
 _OVERDISPERSION = 1.5  # Of the starts, so that R-hat can tell chains that have not met.
 _MAX_AUTOCORRELATION = 0.5
-_NUTS_WARM_UP, _NUTS_ACCEPTANCES = 1000, (0.9, 0.99)
+_NUTS_WARM_UP, _NUTS_ACCEPTANCE = 1000, 0.9
+# Of the tuned step. Separated rows make a wall, which the warm-up meets too seldom to allow for.
+_NUTS_SHARES = 1, 1 / 4, 1 / 16, 1 / 64
 
 # The model, its mode, and a root of the inverse Hessian there.
 Whitened = tuple[Model, jax.Array, jax.Array]
@@ -54,7 +56,7 @@ def prepare_sampling(problem: Problem, cell: Cell, transfer: Callable[[Array], A
         )
         variances, axes = np.linalg.eigh(inverse / rows)
         root = axes * np.sqrt(np.abs(variances))
-        samplers = [partial(_nuts, acceptance=it) for it in _NUTS_ACCEPTANCES]
+        samplers = [partial(_nuts, step_share=it) for it in _NUTS_SHARES]
         for sample in [_quarter_turns] * (cell.mode == "tuned") + samplers:
             positions, diverged = sample((model, mode, root), problem.seed, draws=problem.draws)
             if not int(diverged) and (
@@ -122,20 +124,21 @@ def _quarter_turns(whitened: Whitened, seed: int, *, draws: int) -> tuple[jax.Ar
 
 @partial(jax.jit, static_argnames="draws")
 def _nuts(
-    whitened: Whitened, seed: int, *, draws: int, acceptance: float
+    whitened: Whitened, seed: int, *, draws: int, step_share: float
 ) -> tuple[jax.Array, jax.Array]:
     density, starts, key = _begin(whitened, seed)
     warm_up = blackjax.window_adaptation(
         blackjax.nuts,
         density,
         is_mass_matrix_diagonal=False,
-        target_acceptance_rate=acceptance,
+        target_acceptance_rate=_NUTS_ACCEPTANCE,
         adaptation_info_fn=get_filter_adapt_info_fn(),
     )
 
     def chain(given: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         keys, start = given
         (state, parameters), _ = warm_up.run(keys[0], start, _NUTS_WARM_UP)
+        parameters["step_size"] *= step_share
 
         def draw(state: Any, key: jax.Array) -> tuple[Any, tuple[jax.Array, jax.Array]]:
             state, info = blackjax.nuts(density, **parameters).step(key, state)

@@ -3,14 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from samefit.hypothesis import Array
+
 CHAINS = 4
 PRIOR_SD = 10.0
 QUANTILES = 0.025, 0.25, 0.5, 0.75, 0.975
+_NOTABLE_PULL = 0.5  # Posterior sds.
 
 
 def draws_for(values: int) -> int:
     """For each chain, by rows × terms. Where they are cheap, more of them sharpen the tails."""
     return 2500 if values <= 50_000 else 1000
+
+
+def notes_on_prior(draws: Array, prior_sd: float, terms: Sequence[str]) -> list[str]:
+    """`draws` is (terms, chains, draws). The pull is to first order, so it errs on the low side."""
+    pooled = draws.reshape(len(draws), -1)
+    pulls = (
+        np.abs(np.atleast_2d(np.cov(pooled)) @ pooled.mean(axis=1))
+        / prior_sd**2
+        / pooled.std(axis=1)
+    )
+    pulled = [term for term, pull in zip(terms, pulls, strict=True) if pull > _NOTABLE_PULL]
+    note = (
+        f"The prior, not the data alone, decides {', '.join(pulled)}, and moves one by "
+        f"{pulls.max():.1f} posterior sds or more. If you did not mean that, centre any feature "
+        "that lies far from 0, as in center(year), or raise --prior-sd."
+    )
+    return [note] if pulled else []
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def checked_changes(given: Mapping[str, Any]) -> dict[str, Any]:
         elif name in _REAL:
             value = real_number(name.replace("_", " "), value, *_REAL[name])
         else:
-            require_known(name, value, OPTIMIZERS)
+            require_known(name, str(value), OPTIMIZERS)
         changes[name] = value
     return changes
 

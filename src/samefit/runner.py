@@ -15,7 +15,7 @@ from samefit.plan import Names, Selection
 from samefit.quantities import Number
 from samefit.results import Run
 from samefit.session import Session
-from samefit.study_notes import note_claim, note_formula, note_study
+from samefit.study_notes import note_claim, note_formula, note_prior, note_study
 
 
 def run(
@@ -93,6 +93,7 @@ def run_cells(
                 note_study(record, selection, session.judge(cell), cell)
                 note_claim(record, selection, session.judge(cell), result)
                 note_formula(record, selection, session, cell)
+                note_prior(record, selection, result)
             record.complete = number == len(cells)
             if path:
                 _store(record, path)

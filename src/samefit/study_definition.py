@@ -1,6 +1,6 @@
 """The keys of a study file, with their types and limits."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -8,18 +8,18 @@ from msgspec import Meta, Struct
 
 from samefit import recipes
 from samefit.errors import UsageError, require_known
-from samefit.hypothesis import Array
+from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Array
 from samefit.quantities import MAX_ROWS, MAX_SEED
 
 Positive = Annotated[float, Meta(ge=1e-50, le=1e50)]
 Finite = Annotated[float, Meta(ge=-1e50, le=1e50)]
-Family = Literal["binomial", "multinomial", "gaussian"]
+_CHOICES = {"family": tuple(LIKELIHOOD_OF_FAMILY), "shape": ("normal", "uniform", "exponential")}
 
 
 class Feature(Struct):
     mean: Finite = 0.0
     sd: Positive = 1.0
-    shape: Literal["normal", "uniform", "exponential"] = "normal"
+    shape: str = "normal"
 
     def standard(self, random: np.random.RandomState, rows: int) -> Array:
         """With mean 0 and variance 1."""
@@ -43,9 +43,9 @@ class Generator(Struct):
 class Definition(Struct):
     summary: str = ""
     seed: Annotated[int, Meta(ge=0, le=MAX_SEED)] = 1
-    family: Family | None = None
+    family: str | None = None
     layers: Annotated[list[Annotated[int, Meta(ge=1)]], Meta(max_length=30)] = []
-    recipe: dict[str, str | int | float] = {}
+    recipe: dict[str, Any] = {}
     generator: Generator | None = None
     table: str | None = None
     formula: str | None = None
@@ -83,8 +83,10 @@ def checked(definition: dict[str, Any]) -> Definition:
 
 
 def _require_keys(given: object, kind: type[Struct]) -> None:
-    for key in given if isinstance(given, dict) else ():
+    for key, value in given.items() if isinstance(given, dict) else ():
         require_known("key", key, kind.__struct_fields__)
+        if key in _CHOICES:
+            require_known(key, str(value), _CHOICES[key])
 
 
 def _require_feature(name: str, given: object) -> None:

@@ -12,6 +12,7 @@ from samefit.checks.judge import Judge
 from samefit.checks.posterior import AnyJudge
 from samefit.errors import CellError, NotApplicableError
 from samefit.plan import Selection
+from samefit.posterior import notes_on_prior
 from samefit.results import CellResult, Run
 from samefit.session import Session
 from samefit.study import EPSILON_PLACES
@@ -76,6 +77,13 @@ def note_formula(record: Run, selection: Selection, session: Session, cell: Cell
             f"{cell.rows:,} rows, that moves a weight by up to {gap:.2g}"
         )
         record.notes += [note] * (note not in record.notes)
+
+
+def note_prior(record: Run, selection: Selection, result: CellResult) -> None:
+    if result.draws is not None:
+        study = selection.study_for(result.cell.study)
+        for note in notes_on_prior(result.draws, study.prior_sd, study.terms):
+            record.notes.append(f"{result.cell.name(with_rows=record.is_ladder)}: {note}")
 
 
 def _describe_rival(name: str, cell: Cell) -> dict[str, Any] | None:

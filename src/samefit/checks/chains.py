@@ -50,6 +50,8 @@ def check_chains(posterior: Posterior) -> Check:
         f"the largest R-hat is {r_hat:.4f} (limit {MAX_R_HAT}), the smallest bulk or tail ESS is "
         f"{ess:,.0f} (at least {MIN_ESS}), and {posterior.divergences:,} draws diverged"
     )
+    if posterior.divergences:
+        detail += "; scaled features or a smaller --prior-sd would soften the posterior's edges"
     measured = {
         "r_hat": r_hat,
         "ess_shortfall": MIN_ESS - ess,

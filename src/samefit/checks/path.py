@@ -27,6 +27,7 @@ _USUAL_WEIGHT = 4  # Rounding is relative, so gaps between larger weights are sc
 NUDGED_REPLAYS = 3
 DRIFT_FACTOR = 10  # Rounding is random, so a cell may drift further than a few replays did.
 STRETCH_STEPS = 10
+_LOST = 0.1
 
 
 def check_path(
@@ -50,8 +51,8 @@ def check_path(
 
     # A rare start passes so near a saddle that it amplifies honest rounding a hundredfold.
     drift = _drift(problem.hypothesis, partial(replay, problem, rounding=rounding), expected)
-    if LIKELIHOODS[problem.hypothesis.likelihood].has_kink:
-        # A replay that has jumped at one row's kink is too far off to meet the next row's.
+    if LIKELIHOODS[problem.hypothesis.likelihood].has_kink or drift.max() > _LOST:
+        # A replay that has jumped at a kink, or lost the path, comes back to it only by chance.
         drift = np.maximum.accumulate(drift)
     if not (gaps <= np.maximum(tolerance, DRIFT_FACTOR * drift)).all():
         return check

@@ -8,7 +8,7 @@ import numpy as np
 
 from samefit.divergence.altered import Change, Theory
 from samefit.divergence.causes import CAUSES, UNLISTED
-from samefit.divergence.trace import Trace
+from samefit.divergence.trace import Trace, unsaturated
 from samefit.divergence.window import Window
 from samefit.hypothesis import Array
 from samefit.problem import Problem
@@ -68,19 +68,29 @@ def fitting_theories(trace: Trace, anchor: int, steps: list[int]) -> tuple[list[
             windows.append(Window(trace, anchor, [*windows[-1].seen, steps[-1] + further]))
     if not windows[0].seen:
         return [], windows[0]
-    candidates = _candidates(windows[0])
+    candidates, tempered = _candidates(windows[0]), _tempered(windows[0])
     # Two numbers can imitate a simpler theory, as a decay of zero does, so they come last.
     for counts in ((0, 1), (2,)):
         found = [it for it in candidates if it.count in counts]
         for window in windows:  # Short ones are cheap, and rule most theories out.
             found = _survivors(found, [window])
-        if found:
+        if found := _survivors(found, [windows[-1], *tempered]) if tempered else found:
             break
     return found, windows[-1]
 
 
 def _survivors(candidates: list[Candidate], windows: list[Window]) -> list[Candidate]:
     return [fitted for it in candidates if (fitted := it.fitted_to(windows))]
+
+
+def _tempered(window: Window) -> list[Window]:
+    """Where units are saturated, unlike faults look alike, so a theory must also hold without."""
+    problem = unsaturated(window.problem)
+    if window.anchor or problem is window.problem:
+        return []
+    with window.trace.on(problem) as trace:
+        probed = Window(trace, 0, range(1, NEAR_STEPS + 1))
+    return [probed] if probed.seen else []
 
 
 def after_probes(found: list[Candidate], window: Window) -> list[Candidate]:
@@ -108,13 +118,14 @@ def fitting_pair(window: Window) -> tuple[Candidate, Candidate] | None:
     """Two faults at once, with one number between them at most. The first shows no later."""
     if window.strength < CLEAR or window.problem.hypothesis.size > _MAX_WEIGHTS_FOR_PAIRS:
         return None
-    singles = [it for it in _candidates(window) if it.cause not in ("precision", UNLISTED)]
+    singles = [it for it in _candidates(window) if it.cause not in ("precision", *UNLISTED)]
     pairs = [pair for pair in combinations(singles, 2) if pair[0].cause != pair[1].cause]
+    windows = [window, *_tempered(window)]
     for count in (0, 1):
         for pair in (pair for pair in pairs if pair[0].count + pair[1].count == count):
             fixed, free = sorted(pair, key=lambda it: it.count)
             both = replace(free.theory, change=_on_top_of(fixed.change, free.theory))
-            if fitted := replace(free, theory=both).fitted_to([window]):
+            if fitted := replace(free, theory=both).fitted_to(windows):
                 free = replace(free, numbers=fitted.numbers)
                 return (
                     (fixed, free)

@@ -15,11 +15,18 @@ from samefit.reference.descent import Descent
 
 # Honest steps in each framework stay within about a quarter of this many roundings.
 _ROUNDINGS = 8
+_SATURATED, _MILD = 8, 2  # Weighted sums of the first layer.
 
 
 def rounding_allowance(dtype: str, steps: int, weights: Array) -> float:
     """How far rounding can move weights of this size in so many steps, unless it is amplified."""
     return _ROUNDINGS * float(np.finfo(dtype).eps) * sqrt(steps) * max(1.0, np.abs(weights).max())
+
+
+def unsaturated(problem: Problem) -> Problem:
+    """With its features scaled down, if they saturate the first layer at the start."""
+    largest = np.abs(problem.x[:1000] @ problem.weights[0]).max()
+    return replace(problem, x=problem.x * (_MILD / largest)) if largest > _SATURATED else problem
 
 
 class Trace(contextlib.ExitStack):
@@ -51,7 +58,7 @@ class Trace(contextlib.ExitStack):
 
     def first_rows(self, rows: int, batch_size: int, epochs: int) -> Problem:
         """A probe. Its rows are shuffled, or a side that ignored the order would not show it."""
-        problem, random = self.problem, np.random.default_rng(0)
+        problem, random = unsaturated(self.problem), np.random.default_rng(0)
         chosen = np.arange(rows) % len(problem.y)
         return replace(
             problem,

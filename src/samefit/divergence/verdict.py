@@ -86,6 +86,6 @@ def _explain(record: Diff, search: Search, parting: Parting) -> Iterator[str]:
             yield f"That is the same arithmetic as {name}: {words}."
         for cause in filter(None, [found[-1].cause, found[-1].besides]):
             yield CAUSES[cause].mend(trace.side.packages)
-    if all(it.cause not in (None, UNLISTED) for it in found):
+    if all(it.cause not in (None, *UNLISTED) for it in found):
         record.cause, record.fitted = found[0].cause, list(found[0].fitted)
         record.coinciding = list(found[0].coinciding)

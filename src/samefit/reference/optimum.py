@@ -64,8 +64,9 @@ def fisher_scoring(hypothesis: Hypothesis, start: Array, data: Data) -> Array | 
         return None
     step, spread = remaining
     scale = np.abs(estimate).max(initial=1)
+    # Far enough out, every residual rounds to zero, and so does the step.
     if np.abs(step).max() <= _MAX_RELATIVE_STEP * scale:
-        return weights
+        return weights if spread.diagonal().max() < _MAX_CONDITION * scale**2 else None
     # On the way to infinity, standard errors outgrow the weights.
     if spread.diagonal().max() > scale**2:
         return None

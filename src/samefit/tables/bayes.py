@@ -12,7 +12,7 @@ from samefit.cell import Progress
 from samefit.checks.check import Verdict
 from samefit.checks.posterior import PosteriorJudge, with_prior
 from samefit.errors import CellError, ExitStatus, TableError, UsageError
-from samefit.posterior import PRIOR_SD, Posterior
+from samefit.posterior import PRIOR_SD, Posterior, notes_on_prior
 from samefit.problem import Problem
 from samefit.quantities import MAX_SEED, Number, real_number, whole_number
 from samefit.results import null_where_not_finite
@@ -32,9 +32,7 @@ _DRAWS_FOR_PREDICTIONS = 1000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BayesianFit:
-    """`estimate` and `std_error` are the posterior's means and sds. `draws` is (terms, chains,
-    draws).
-    """
+    """`estimate` and `std_error` are posterior means and sds. `draws` is (terms, chains, draws)."""
 
     sample: Sample
     formula: str | None
@@ -177,9 +175,10 @@ def sample_posterior(
     verdict = judge.check(path, divergences=outcome.divergences)
     if verdict.posterior is None:
         raise CellError(str(verdict.failure))
-    return BayesianFit(
-        sample, formula, prior_sd, threshold, verdict, verdict.posterior, judge.draws_of(path)
-    )
+    draws = judge.draws_of(path)
+    notes = notes_on_prior(draws, prior_sd, sample.all_terms)
+    sample = sample._replace(notes=(*sample.notes, *notes))
+    return BayesianFit(sample, formula, prior_sd, threshold, verdict, verdict.posterior, draws)
 
 
 def _problem(sample: Sample, design: Design) -> Problem:

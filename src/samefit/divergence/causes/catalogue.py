@@ -27,7 +27,8 @@ class Cause:
 
 
 CAUSES: dict[str, Cause] = {}
-UNLISTED = "unlisted"
+# These are described but get no name. They keep a listed cause from standing in for them.
+UNLISTED = OTHER_OPTIMISER, OTHER_LOSS = "another optimiser", "another loss"
 
 
 def cause(name: str, mend: str, **by_framework: str) -> Callable[[Theories], Theories]:

@@ -7,10 +7,11 @@ from scipy.special import expit, softmax
 
 from samefit.divergence import precision
 from samefit.divergence.altered import Theory, exactly
-from samefit.divergence.causes.catalogue import cause
+from samefit.divergence.causes.catalogue import OTHER_LOSS, cause
 from samefit.divergence.window import Window
 from samefit.hypothesis import Array, Hypothesis
-from samefit.reference.network import residuals
+from samefit.reference.likelihoods import LIKELIHOODS
+from samefit.reference.network import Residuals, residuals
 
 
 @cause(
@@ -98,3 +99,45 @@ def _broadcast(window: Window) -> Iterator[Theory]:
 def _precision(window: Window) -> Iterator[Theory]:
     for name, place, change in precision.emulations(window.trace.dtype):
         yield exactly(f"it rounds {place} to {name}", **vars(change))
+
+
+@cause(
+    OTHER_LOSS,
+    "The loss is each row's cross-entropy from logits, or half its squared error, summed over "
+    "outputs and averaged over rows.",
+    torch="BCEWithLogitsLoss does not saturate as BCELoss does; MSELoss is not halved; and both "
+    "average over outputs too.",
+    keras="Give the loss from_logits=True; MeanSquaredError is not halved, and averages over "
+    "outputs too.",
+)
+def _other_loss(window: Window) -> Iterator[Theory]:
+    likelihood, dtype = window.problem.hypothesis.likelihood, window.trace.dtype
+    outputs = window.problem.hypothesis.layers[-1].units
+
+    def scaled(words: str, factor: float, by: Residuals = residuals) -> Theory:
+        return exactly(words, loss=lambda *given: factor * by(*given))
+
+    def squared(hypothesis: Hypothesis, logits: Array, y: Array) -> Array:
+        return LIKELIHOODS["squared-error"].residuals(logits, y)
+
+    def clipped(hypothesis: Hypothesis, logits: Array, y: Array) -> Array:
+        return residuals(hypothesis, logits, y) * (expit(-np.abs(logits)) > 1e-7)
+
+    def rounded(hypothesis: Hypothesis, logits: Array, y: Array) -> Array:
+        chances = expit(logits.astype(dtype))  # PyTorch divides by their variance, or by 1e-12.
+        return residuals(hypothesis, logits, y) * np.minimum(1, chances * (1 - chances) / 1e-12)
+
+    if likelihood in ("gaussian", "squared-error"):
+        yield scaled("the squared error is not halved", 2)
+    if outputs > 1 and likelihood == "gaussian":
+        yield scaled("the squared error is not halved, and is averaged over outputs", 2 / outputs)
+    if outputs > 1 and likelihood != "categorical":
+        yield scaled("the loss is averaged over outputs, not summed", 1 / outputs)
+    if likelihood == "bernoulli":
+        for factor in (1, 2):
+            yield scaled("the loss is a squared error, not cross-entropy", factor, squared)
+        for loss in (clipped, rounded):
+            yield exactly(
+                "probabilities near 0 or 1 are clipped or rounded, which stops their gradient",
+                loss=loss,
+            )

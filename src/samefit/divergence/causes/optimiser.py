@@ -9,7 +9,7 @@ from math import cos, pi
 import numpy as np
 
 from samefit.divergence.altered import Altered, Change, Theory, exactly
-from samefit.divergence.causes.catalogue import UNLISTED, beside, cause, decades
+from samefit.divergence.causes.catalogue import OTHER_OPTIMISER, beside, cause, decades
 from samefit.divergence.window import Window
 from samefit.hypothesis import Array, pack
 from samefit.study import EPSILON_PLACES
@@ -181,6 +181,10 @@ def _momentum(window: Window) -> Iterator[Theory]:
     yield from map(moving, styles)
     if recipe.momentum:
         yield exactly(f"no momentum, where {asked}", recipe={"optimizer": "sgd"})
+        yield exactly(
+            "dampened momentum, which adds only 1 − μ of each gradient",
+            gradient=lambda gradient, at: gradient * (1 - recipe.momentum),
+        )
 
 
 @cause(
@@ -214,12 +218,11 @@ def _epsilon(window: Window) -> Iterator[Theory]:
 
 
 @cause(
-    UNLISTED,
+    OTHER_OPTIMISER,
     "Make one optimiser, as problem.recipe says, before the loop.",
     torch="RMSprop calls rho alpha, and its default is 0.99.",
 )
-def _unlisted(window: Window) -> Iterator[Theory]:
-    """These are described but get no name. They keep a listed cause from standing in for them."""
+def _other_optimiser(window: Window) -> Iterator[Theory]:
     recipe, length = window.problem.recipe, window.problem.steps_per_epoch
 
     def forgetting(period: int) -> Callable[[Array, Altered], Array]:
