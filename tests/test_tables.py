@@ -10,6 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 import samefit
 from samefit import TableError
@@ -298,3 +299,18 @@ class TestNetwork:
             for it in steps
         ]
         assert_allclose(network.loss_and_gradient(away)[1], np.divide(slopes, 2e-6), atol=1e-8)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "gaussian"])
+def test_threads_change_no_digit(family):
+    random = np.random.default_rng(3)
+    x = random.normal(size=(60_001, 12))
+    y = x[:, 0] + random.logistic(size=len(x))
+    y = {"binomial": y > 0, "multinomial": np.digitize(y, [-1, 1]), "gaussian": y}[family]
+    x[-1, -1], x[0, 0] = np.nan, 800 * np.sign(y[0] - 0.5)  # That logit overflows in a thread.
+    fits = []
+    for threads in (1, 3):
+        with threadpool_limits(threads):
+            fits.append(samefit.fit(x=x, y=y, family=family))
+    assert [it.rows_used for it in fits] == [60_000] * 2
+    assert np.array_equal(*([it.estimate, it.std_error] for it in fits))

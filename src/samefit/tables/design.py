@@ -10,6 +10,7 @@ import numpy as np
 
 from samefit.solver import sample_of
 from samefit.tables.arrays import Array, Rows, blocks
+from samefit.tables.passes import Terms, summed
 from samefit.tables.sample import Sample
 
 # Within these, products of the raw columns keep eight digits or more, so no copy is needed.
@@ -66,8 +67,12 @@ class Design(NamedTuple):
 
     def logits(self, theta: Array) -> Array:
         logits, coefficients = np.empty((len(theta), len(self.x))), theta @ self.to_x.T
-        for rows in blocks(len(self.x), len(theta)):
+
+        def fill(rows: slice) -> Terms:
             logits[:, rows] = self.logits_of(coefficients, rows)
+            return ()
+
+        summed(fill, len(self.x), self.size)
         return logits
 
     def products(self, by_row: Array, rows: Rows) -> Array:

@@ -5,11 +5,9 @@ move any row's logit. That proves a finite maximum, since on separated data a Ne
 logit by 1 or more. It also bounds the next step, in standard errors, which is the optimum check.
 """
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from samefit.errors import CellError, TableError
 from samefit.solver import bfgs, near_optimum, sample_of
@@ -17,6 +15,7 @@ from samefit.tables.arrays import Array
 from samefit.tables.design import Design, design_of
 from samefit.tables.families import BINOMIAL, GAUSSIAN, MULTINOMIAL
 from samefit.tables.objective import Objective
+from samefit.tables.passes import threads_for
 from samefit.tables.response import Response
 from samefit.tables.sample import Sample
 
@@ -27,7 +26,6 @@ _STEPS_BEFORE_SUSPICION, _MAX_STEPS, _MAX_HALVINGS = 15, 200, 40
 _ROWS_FOR_EACH_OF_MORE = 13
 # Of logits, in root mean square and weighted by their variance. The next is far smaller again.
 _LAST_ROUGH_STEP = 6e-5
-_SIZES_FOR_ONE_THREAD = range(6, 200)
 _R_STOP = 1e-8
 _CHEAP_VALUES = 100_000  # On fewer, one more step costs nothing, and gives every digit.
 
@@ -56,7 +54,7 @@ class Optimum(NamedTuple):
 
 def find_optimum(sample: Sample, l2: float = 0.0) -> Optimum:
     response, rows, terms = sample.response, len(sample.x), len(sample.all_terms)
-    with _threads_for(terms * response.outputs, rows):
+    with threads_for(terms * response.outputs):
         design = design_of(sample, exact=bool(l2))
         if not design.size:
             raise TableError("the model has no term that is not zero.")
@@ -66,13 +64,6 @@ def find_optimum(sample: Sample, l2: float = 0.0) -> Optimum:
         if response.family is GAUSSIAN:
             return _least_squares(design, response, penalty)
         return _Newton(sample, design, penalty).solve()
-
-
-def _threads_for(size: int, rows: int) -> AbstractContextManager[object]:
-    """Such products gain nothing from threads, and on a busy machine they lose many times over."""
-    if size in _SIZES_FOR_ONE_THREAD and rows * size > _CHEAP_VALUES:
-        return threadpool_limits(1, "blas")
-    return nullcontext()
 
 
 def too_few_rows(

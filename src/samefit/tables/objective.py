@@ -3,8 +3,9 @@
 import numpy as np
 
 from samefit.solver import Expansion
-from samefit.tables.arrays import Array, blocks
+from samefit.tables.arrays import Array
 from samefit.tables.design import Design
+from samefit.tables.passes import Terms, summed
 from samefit.tables.response import Response
 
 _BENIGN_CONDITION, _BENIGN_DECADES = 100, 10
@@ -39,19 +40,21 @@ class Objective:
         self.passes += 1
         design, coefficients = self.design, self._coefficients(theta)
         logits = np.empty((len(coefficients), len(design.x))) if given is None else given
-        gradient, hessian = np.zeros_like(coefficients), np.zeros((len(theta), len(theta)))
-        for rows in blocks(len(design.x), len(theta)):
+
+        def of_block(rows: slice) -> Terms:
             if given is None:
                 logits[:, rows] = design.logits_of(coefficients, rows)
             part = self.response.take(rows)
             means = part.family.means(logits[:, rows])
-            gradient += design.products(part.residuals(means), rows)
+            gradient = design.products(part.residuals(means), rows)
             columns = design.columns(
                 rows,
                 part.family.root_weights(means, part.weights),
                 np.float32 if quickly else float,
             )
-            hessian += part.family.information(means, columns)
+            return gradient, part.family.information(means, columns).astype(float, copy=False)
+
+        gradient, hessian = summed(of_block, len(design.x), len(theta))
         self._raw_hessian = hessian
         if quickly and not self.is_benign():
             return self.expand(theta, logits)
@@ -75,12 +78,14 @@ class Objective:
         """Exponentials in float32 are three times as quick, and their errors average out."""
         self.passes += 1
         coefficients = self._coefficients(theta)
-        summed = np.zeros_like(coefficients)
-        for rows in blocks(len(self.design.x), len(coefficients)):
+
+        def of_block(rows: slice) -> Terms:
             logits, part = self.design.logits_of(coefficients, rows), self.response.take(rows)
             residuals = part.residuals(part.family.means(logits.astype(np.float32)))
-            summed += self.design.products(residuals.astype(float), rows)
-        gradient = summed.ravel() @ self._to_x / self.total
+            return (self.design.products(residuals.astype(float), rows),)
+
+        [products] = summed(of_block, len(self.design.x), self.design.size)
+        gradient = products.ravel() @ self._to_x / self.total
         return gradient if self.penalty is None else gradient + self.penalty @ theta
 
     def _coefficients(self, theta: Array) -> Array:

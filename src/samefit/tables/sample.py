@@ -8,6 +8,7 @@ import numpy as np
 from samefit.errors import TableError
 from samefit.quantities import MAX_VALUES
 from samefit.tables.arrays import INTERCEPT, Array, Rows
+from samefit.tables.passes import summed, threads_for
 from samefit.tables.response import Response, of_column
 
 MAX_TERMS, MAX_COEFFICIENTS = 500, 2000
@@ -127,7 +128,11 @@ def from_arrays(x: Any, y: Any, weights: Any, family: str | None) -> Sample:
 
 
 def _sum_of(array: Array) -> float:
-    return float(np.einsum("i->", array.ravel("K"))) if array.dtype.kind == "f" else 0.0
+    if array.dtype.kind != "f" or not array.size:
+        return 0.0
+    matrix = array.reshape(len(array), -1)
+    with threads_for(matrix.shape[1]):
+        return float(summed(lambda rows: (np.einsum("ij->", matrix[rows]),), *matrix.shape)[0])
 
 
 def _as_matrix(name: str, values: Any) -> Array:
