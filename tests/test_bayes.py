@@ -9,7 +9,7 @@ import xarray
 from scipy.special import log_expit
 
 import samefit
-from samefit.checks.posterior import PosteriorJudge
+from samefit.checks.posterior import PosteriorJudge, with_prior
 from samefit.posterior import notes_on_prior
 from samefit.reference.optimum import covariance, fisher_scoring
 from samefit.registry import load_study
@@ -126,6 +126,21 @@ class TestChecks:
     @pytest.mark.parametrize("change", [lambda it: 0.85 * it, lambda it: it + 0.3 * it.std(axis=0)])
     def test_a_converged_but_wrong_density_fails(self, change):
         assert self.statuses(change) == ["passed", "failed"]
+
+    def test_right_draws_of_many_alike_terms_pass(self):
+        """Each row is there with both outcomes, so the mode is 0, and no direction is special."""
+        terms, random = 60, np.random.default_rng(0)
+        x = np.tile(random.normal(size=(5000, terms - 1)), (2, 1))
+        hypothesis = replace(self.judge.problem.hypothesis, features=terms - 1)
+        problem = replace(self.judge.problem, hypothesis=hypothesis, x=x, y=np.repeat([0, 1], 5000))
+        judge = PosteriorJudge(with_prior(problem, np.eye(terms), 10, 0), np.eye(terms))
+        design = np.insert(x, terms - 1, 1, axis=1)
+        draws = random.multivariate_normal(
+            np.zeros(terms), np.linalg.inv(design.T @ design / 4), 2000
+        )
+        assert judge.check(draws).checks[1].status == "passed"
+        draws[:, 7] *= 0.75
+        assert judge.check(draws).checks[1].status == "failed"
 
     def test_another_prior_fails(self):
         tight = PosteriorJudge.of(replace(load_study("logistic"), prior_sd=0.3), seed=1, rows=5000)

@@ -4,6 +4,7 @@ Chains can converge on the wrong density. But under the right one, the gradient 
 mean zero, and its covariance with the weights is minus the identity (Stein's identities).
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -86,11 +87,13 @@ class PosteriorJudge:
     def _check_density(self, estimates: Array) -> Check:
         kept = max(_MIN_DRAWS, _MAX_LOGITS // (CHAINS * len(self.problem.y)))
         weights = estimates[..., :: -(-estimates.shape[-1] // kept)].reshape(len(estimates), -1)
-        centred = weights - weights.mean(axis=1, keepdims=True)
-        # In uncorrelated coordinates, so that a narrow direction counts as much as a wide one.
-        axes, spreads, standard = np.linalg.svd(centred, full_matrices=False)
-        slopes = (axes * spreads).T @ self._slopes(weights)
-        zeros = np.vstack([slopes, standard * slopes + 1]).reshape(2 * len(weights), CHAINS, -1)
+        centre = estimates.mean(axis=(1, 2))
+        # Whitened by the Hessian, so that a narrow direction counts as much as a wide one. The
+        # draws' own covariance would seek out the directions in which chance made them widest.
+        axes, curvatures, _ = np.linalg.svd(self._hessian(centre), hermitian=True)
+        offsets = (axes * curvatures**0.5) @ axes.T @ (weights - centre[:, None])
+        slopes = (axes * curvatures**-0.5) @ axes.T @ self._slopes(weights)
+        zeros = np.vstack([slopes, offsets * slopes + 1]).reshape(2 * len(weights), CHAINS, -1)
         distance = float(np.abs(zeros.mean(axis=(1, 2)) / chains.statistics().mcse(zeros)).max())
         detail = (
             f"the draws miss the exact posterior's identities by up to {distance:.2g} Monte Carlo "
@@ -100,14 +103,29 @@ class PosteriorJudge:
 
     def _slopes(self, weights: Array) -> Array:
         """The gradient of the log posterior at each column of `weights`."""
-        problem, rows = self.problem, len(self.problem.y)
-        slopes = -rows * np.asarray(problem.penalty) @ weights
-        size = max(1, _BLOCK_LOGITS // weights.shape[1])
-        for block in (slice(first, first + size) for first in range(0, rows, size)):
-            design = np.insert(problem.x[block], 0, 1, axis=1)
-            trials = 1 if problem.trials is None else problem.trials[block, None]
-            slopes += design.T @ (problem.y[block, None] - trials * expit(design @ weights))
+        slopes = -self._precision @ weights
+        for design, successes, trials in self._blocks(weights.shape[1]):
+            slopes += design.T @ (successes - trials * expit(design @ weights))
         return slopes
+
+    def _hessian(self, weights: Array) -> Array:
+        """Of minus the log posterior."""
+        hessian = self._precision
+        for design, _, trials in self._blocks(len(weights)):
+            chances = expit(design @ weights[:, None])
+            hessian += design.T @ (trials * chances * (1 - chances) * design)
+        return hessian
+
+    @property
+    def _precision(self) -> Array:
+        return len(self.problem.y) * np.asarray(self.problem.penalty)
+
+    def _blocks(self, width: int) -> Iterator[tuple[Array, Array, Array | int]]:
+        """The design, successes and trials, in blocks that fit the cache at this `width`."""
+        problem, size = self.problem, max(1, _BLOCK_LOGITS // width)
+        for block in (slice(first, first + size) for first in range(0, len(problem.y), size)):
+            trials = 1 if problem.trials is None else problem.trials[block, None]
+            yield np.insert(problem.x[block], 0, 1, axis=1), problem.y[block, None], trials
 
 
 AnyJudge = Judge | PosteriorJudge
