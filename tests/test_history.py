@@ -192,7 +192,7 @@ def test_format_1_opens_whole_as_a_tidy_frame(tmp_path, encoding):
     assert frame["fit_seconds"].isna().equals(frame["status"] != "passed")
 
 
-@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\tx", "  =1", "\r=1"])
+@pytest.mark.parametrize("text", ["=1+1", "+1", "-1", "@SUM(A1)", "\tx", "  =1", "\r=1", "\xa0=1"])
 def test_csv_keeps_formulas_as_text(samefit_command, text):
     def edit(_, run):
         run["environment"]["machine"]["name"] = text

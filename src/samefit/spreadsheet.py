@@ -1,19 +1,27 @@
 """A frame as CSV that a spreadsheet opens safely."""
 
-import csv
-import re
+import codecs
+import io
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
 
 # Spreadsheets run a cell that begins with one of these, even after white space.
-_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r\n])"
+_FORMULA_START = r"^([\pZ\pC]*[=+\-@]|[\t\r\n])"
 
 
-def to_csv(frame: pd.DataFrame) -> str:
+def to_csv(frame: pd.DataFrame) -> bytes:
     """Text that looks like a formula gets a leading apostrophe, which keeps it text."""
-    text = frame.select_dtypes(exclude=["number", "datetimetz"]).astype("string")
-    guarded = {
-        name: text[name].str.replace(re.compile(_FORMULA_START), "'", regex=True) for name in text
+    text = frame.select_dtypes(exclude="number").astype("string")
+    columns = {
+        name: pyarrow.compute.replace_substring_regex(pa.array(text[name]), _FORMULA_START, r"'\1")
+        if name in text
+        else pa.array(frame[name])
+        for name in frame
     }
-    # Without the byte-order mark, Excel takes UTF-8 for a legacy encoding.
-    return "\ufeff" + frame.assign(**guarded).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
+    file = io.BytesIO()
+    file.write(codecs.BOM_UTF8)  # Without it, Excel takes UTF-8 for a legacy encoding.
+    pyarrow.csv.write_csv(pa.table(columns), file)
+    return file.getvalue()

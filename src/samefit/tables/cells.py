@@ -109,16 +109,19 @@ def tidy(name: str, column: Any, decimal: str | None, *, as_category: bool = Fal
 
 def as_levels(name: str, column: Any, levels: Any) -> Any:
     """New values of a category that a model knows."""
-    texts = column.astype(object).map(_text_of, na_action="ignore")
-    places = texts.map({_text_of(level): place for place, level in enumerate(levels)})
-    unknown = texts[places.isna() & texts.notna() & ~texts.isin(TEXT_GAPS)]
-    for row, text in unknown.head(1).items():
-        raise TableError(
-            f"{name} is {text!r} in data row {row:,}, a level that the model has not seen.",
-            "new level",
-            [name],
-        )
-    return pd.Categorical.from_codes(places.fillna(-1).astype(int), levels)
+    places, found = pd.factorize(column)
+    known = dict.fromkeys(TEXT_GAPS, -1) | {_text_of(it): code for code, it in enumerate(levels)}
+    texts = [_text_of(it) for it in found.astype(object)]
+    for place, text in enumerate(texts):
+        if text not in known:
+            raise TableError(
+                f"{name} is {text!r} in data row {_row_of(column, places, place)}, a level that "
+                "the model has not seen.",
+                "new level",
+                [name],
+            )
+    # A gap's place is -1.
+    return pd.Categorical.from_codes(np.array([*map(known.get, texts), -1])[places], levels)
 
 
 def places_and_labels(column: Any) -> tuple[Array, list[Any] | None]:
