@@ -16,10 +16,11 @@ from samefit.problem import starting_weights
 from samefit.reference import network
 from samefit.reference.symmetry import estimate_of, weights_of
 from samefit.study import Data
-from samefit.tables.arrays import Array, blocks
+from samefit.tables.arrays import Array
 from samefit.tables.design import Design
 from samefit.tables.families import GAUSSIAN, MULTINOMIAL
 from samefit.tables.glm import TOLERANCE, ridge
+from samefit.tables.passes import Terms, summed, threads_for
 from samefit.tables.response import Response
 from samefit.tables.sample import MAX_COEFFICIENTS, Sample
 
@@ -51,30 +52,35 @@ class Network:
     root: Array | None = None
     distance: float = np.inf
 
+    @property
+    def width(self) -> int:
+        """How many values a row has, in all the layers."""
+        return self.hypothesis.features + sum(layer.units for layer in self.hypothesis.layers)
+
     def logits(self, x: Array) -> Array:
         """Of rows of the sample's terms."""
         return self.origin + self.unit * self._logits(self.estimate, self.design.standardise(x))
 
     def loss_and_gradient(self, estimate: Array) -> tuple[float, Array]:
         arrays = self.hypothesis.unpack(weights_of(self.hypothesis, estimate))
-        deviance, summed = 0.0, np.zeros(self.hypothesis.size)
 
-        def residuals(_: Hypothesis, outputs: Array, __: Array) -> Array:
-            nonlocal deviance
-            logits = outputs[-part.outputs :]
-            deviance += part.deviances(logits).sum()
-            found = part.residuals(part.family.means(logits))
-            return np.vstack([-found.sum(axis=0), found]) if part.family is MULTINOMIAL else found
+        def of_block(rows: slice) -> Terms:
+            part, deviance = self.response.take(rows), np.zeros(())
 
-        for rows in blocks(len(self.x), max(layer.units for layer in self.hypothesis.layers)):
-            part = self.response.take(rows)
-            summed += network.block_gradient(
-                self.hypothesis, arrays, self.x[rows], part.y, residuals
-            )
+            def residuals(_: Hypothesis, outputs: Array, __: Array) -> Array:
+                logits = outputs[-part.outputs :]
+                part.deviances(logits).sum(out=deviance)
+                found = part.residuals(part.family.means(logits))
+                with_first = part.family is MULTINOMIAL
+                return np.vstack([-found.sum(axis=0), found]) if with_first else found
+
+            x = self.x[rows]
+            return deviance, network.block_gradient(self.hypothesis, arrays, x, part.y, residuals)
+
+        deviance, gradient = summed(of_block, len(self.x), self.width)
         total, pull = self.response.total_weight, self.penalty @ estimate
-        return (deviance / total + pull @ estimate) / 2, summed[
-            self.hypothesis.identified
-        ] / total + pull
+        loss = float(deviance / total + pull @ estimate) / 2
+        return loss, gradient[self.hypothesis.identified] / total + pull
 
     def checked(self) -> "Network":
         """With the reference's Newton step, which bounds each weight's in its standard errors."""
@@ -110,9 +116,8 @@ def fit_network(
     last = ridge(np.eye(hidden[-1] + 1)[1:], response)
     penalty = l2 * block_diag(np.eye(len(hypothesis.identified) - len(last)), last)
     start = estimate_of(hypothesis, starting_weights(hypothesis, np.random.RandomState(seed)))
-    found = Network(
-        hypothesis, design, design.standardise(sample.x), response, origin, unit, l2, penalty, start
-    )
+    x = np.asfortranarray(design.standardise(sample.x))  # The reference works along columns.
+    found = Network(hypothesis, design, x, response, origin, unit, l2, penalty, start)
     for _ in range(_MAX_ROUNDS):
         found = _improved(found).checked()
         if found.distance <= TOLERANCE / 10:
@@ -133,5 +138,6 @@ def _improved(found: Network) -> Network:
         return loss, gradient @ root
 
     options = {"maxiter": _STEPS_IN_A_ROUND, "maxcor": _STEPS_IN_A_ROUND, "ftol": 0, "gtol": 1e-10}
-    step = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", options=options).x
+    with threads_for(found.width):
+        step = minimize(objective, np.zeros(size), jac=True, method="L-BFGS-B", options=options).x
     return replace(found, estimate=found.estimate + root @ step)
