@@ -9,6 +9,7 @@ import pytest
 
 import samefit
 from samefit import machine
+from samefit.comparison import driver
 from samefit.comparison.kinds import identify
 from samefit.errors import ExitStatus
 from tests.conftest import ROOT
@@ -48,12 +49,31 @@ def test_speed_verdicts_gate(compare, samefit_command, seconds, speed, expected)
     assert (status, cell["answer"], cell["speed"]) == (expected, "same", speed)
     assert (cell["bit_identical"], cell["gap"], cell["wrong"]) == (True, 0, None)
     assert cell["interval"][0] < cell["ratio"] == pytest.approx(seconds / 0.02, rel=1e-5)
-    assert (cell["processes"] > 1) == (speed == "same")
+    assert (cell["processes"] > 1) == (speed != "faster")  # Twice as fast needs no second look.
     assert cell["base"]["first_fit_seconds"] == pytest.approx(0.02)
     assert cell["new"]["peak_memory_bytes"] > 0
     assert f"{speed} {seconds / 0.02:.3f}×" in err
     assert f"| {speed} {seconds / 0.02:.3f}×" in samefit_command("report --markdown")[1]
     assert json.loads(next(Path("reports/comparisons").iterdir()).read_text()) == found
+
+
+def test_a_slow_core_slows_both_sides_alike(compare, monkeypatch):
+    """Each side starts on another of two make-believe cores, and stays there unless it is moved."""
+    monkeypatch.setattr(driver, "spare_cores", set)
+    cores = """
+import os
+core = [{}]
+os.sched_getaffinity = lambda _: {{0, 1}}
+os.sched_setaffinity = lambda _, allowed: core[-1] in allowed or core.extend(allowed)
+"""
+    base, new = (
+        write_function(
+            f"on{it}.py", before=_FAKE_CLOCK + cores.format(it), at_end="now[0] += 1 + core[-1]"
+        )
+        for it in (0, 1)
+    )
+    [cell] = compare(f"{base} {new} {QUICK}")[1]["cells"]
+    assert cell["ratio"] == pytest.approx(1)
 
 
 def test_a_spent_budget_gives_no_verdict(compare):

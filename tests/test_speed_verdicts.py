@@ -11,7 +11,7 @@ from scipy.stats import trim_mean, ttest_ind
 
 from samefit.comparison import limits
 from samefit.comparison.rounds import run_rounds
-from samefit.comparison.speed import Block, Rule, sample_block
+from samefit.comparison.speed import Block, Rule, is_final, sample_block
 from samefit.errors import UsageError
 
 STARTUP_SECONDS = 1.3
@@ -56,7 +56,7 @@ class Contest:
         )
         self.blocks.append(Block.of(pairs))
         self.speed = self.rule.on_blocks(self.blocks, self.device)
-        return self.speed.verdict != "inconclusive"
+        return is_final(self.speed.verdict, self.speed.interval, number)
 
 
 def verdicts(ratio, count=500, spread=0.012, **options):
@@ -69,6 +69,15 @@ def test_identical_sides_raise_few_alarms(spread):
     found = verdicts(1, spread=spread)
     assert found["slower"] + found["faster"] <= 5
     assert found["same"] >= 450
+
+
+def test_an_alarm_from_one_pair_of_processes_is_confirmed_unless_it_is_large():
+    found = verdicts(1, spread=0.035)
+    assert found["slower"] + found["faster"] <= 15
+    for ratio, rounds in (1.2, 2), (2, 1):
+        machine = Machine(0)
+        assert (machine.compare([ratio])[0].verdict, machine.rounds) == ("slower", rounds)
+    assert Machine(0).compare([1.2], budget=0.1)[0].verdict == "slower"
 
 
 def test_real_changes_are_found():

@@ -72,10 +72,10 @@ class PreparedCell:
         """Whether every answer that was verified is the same."""
         return len(self._verdicts) == 1
 
-    def fit(self) -> Sample:
+    def fit(self, place: int | None = None) -> Sample:
         """Run the whole fit once. Its time counts for nothing until `verify` has returned."""
         steady, self._fitted = self._fitted, True
-        return Sample(*self._loaded.fit(), steady)
+        return Sample(*self._loaded.fit(place), steady)
 
     def first_fit(self) -> tuple[Sample, Verdict]:
         """Fit and verify. If the wrong precision caused a wrong answer, that is what is raised."""

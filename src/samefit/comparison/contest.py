@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
+from itertools import count
 from statistics import median
 from typing import Any
 
@@ -12,7 +13,7 @@ from samefit.cell import Cell, Status, kind_of
 from samefit.comparison.answers import Answer, compare_answers
 from samefit.comparison.record import ComparedCell, SideResult
 from samefit.comparison.sides import LiveSide
-from samefit.comparison.speed import Block, Pair, Rule, Speed, sample_block
+from samefit.comparison.speed import Block, Pair, Rule, Speed, is_final, sample_block
 from samefit.comparison.stored import StoredSide
 from samefit.comparison.turn import Turn, TurnEndedError
 from samefit.errors import CellError, NotApplicableError
@@ -77,10 +78,10 @@ class Contest:
             if turn.fault or index not in self._answers:
                 self._answers[index] = turn.answer()
         self.result = self._conclude()
-        if self.result.ratio is None:
+        if not (self.result.speed and self.result.interval):
             return True
         if len(turns) == 2:
-            return self.result.speed != "inconclusive"
+            return is_final(self.result.speed, self.result.interval, number)
         alarming = self.result.speed in ("slower", "faster")
         return not (turns and alarming and number < _ROUNDS_TO_CONFIRM)
 
@@ -123,10 +124,14 @@ class Contest:
             loaders.shutdown(wait=False)  # After an interrupt, the session ends their workers.
 
     def _interleave(self, base: Turn, new: Turn, seconds: float, *, new_first: bool) -> None:
+        # Left alone, each side settles on a core of its own, and cores differ in speed.
+        places = count()
+
         def take_pair() -> Pair:
+            place = next(places)
             if new_first:
-                return (new.sample(), base.sample())[::-1]
-            return base.sample(), new.sample()
+                return (new.sample(place), base.sample(place))[::-1]
+            return base.sample(place), new.sample(place)
 
         if base.fault or new.fault:
             return

@@ -27,6 +27,7 @@ _PROCESS_SPREAD = {"cpu": (0.015, 12), "gpu": (0.03, 4)}
 _RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
 
 _FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
+_BEYOND_LUCK = 1.5  # One process has been seen to run 1.24 times as long as its twin.
 _FEWEST_PAIRS, _USUAL_PAIRS = 3, 10
 _ENOUGH_PRECISION = 0.008  # Beyond this, the difference between processes is what is left.
 _TRIMMED = 0.2
@@ -69,6 +70,13 @@ def sample_block(take_pair: Callable[[], Pair], clock: Clock, seconds: float) ->
         if len(pairs) % _USUAL_PAIRS == 0 and Block.of(pairs).variance < _ENOUGH_PRECISION**2:
             break
     return pairs
+
+
+def is_final(verdict: Verdict, interval: tuple[float, float], blocks: int) -> bool:
+    """One block cannot show how far processes differ, so a second should confirm its alarm."""
+    if verdict in ("slower", "faster"):
+        return blocks > 1 or max(interval[0], 1 / interval[1]) > _BEYOND_LUCK
+    return verdict == "same"
 
 
 @dataclass(frozen=True)

@@ -71,10 +71,10 @@ class Turn:
         if cores:
             self._prepared.worker.keep_to(os.sched_getaffinity(0))
 
-    def sample(self) -> float:
+    def sample(self, place: int) -> float:
         """It counts for nothing until `verify` has found no fault."""
         with self.guard():
-            self._samples.append(self._prepared.fit())
+            self._samples.append(self._prepared.fit(place))
             self._prepared.worker.wait_until_quiet()
             if company.has_company() and company.WARNING not in self._warnings:
                 self._warnings.append(company.WARNING)

@@ -33,9 +33,12 @@ class Loaded:
     def ask(self, request: str, **arguments: object) -> Message:
         return self.worker.ask(request, handle=self._handle, **arguments)
 
-    def fit(self) -> tuple[float, Outcome, int | None]:
-        """With its seconds, and how often the framework compiled meanwhile."""
-        reply = self.ask("fit")
+    def fit(self, place: int | None = None) -> tuple[float, Outcome, int | None]:
+        """With its seconds, and how often the framework compiled meanwhile.
+
+        Fits with the same `place` begin on the same core.
+        """
+        reply = self.ask("fit", place=place)
         seconds, compiles = reply.pop("seconds"), reply.pop("compiles")
         return seconds, Outcome(**reply), compiles
 

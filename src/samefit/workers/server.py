@@ -7,6 +7,7 @@ import pkgutil
 import re
 import shutil
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -64,8 +65,10 @@ class Server:
         self._wait()
         return {"seconds": time.perf_counter() - began, "transfers": transfers}
 
-    def fit(self, handle: int) -> Message:
+    def fit(self, handle: int, place: int | None) -> Message:
         fit = self._fits[handle]
+        if place is not None:
+            _move_to(place)
         compiled = self._backend.compilations()
         began = time.perf_counter()
         outcome = fit()
@@ -115,6 +118,14 @@ class Server:
     def _wait(self) -> None:
         if self._backend.device == "gpu":
             self._backend.wait_for_device()
+
+
+def _move_to(place: int) -> None:
+    """To that one of the usable cores, counting round them. The thread is free to leave it."""
+    if sys.platform == "linux":
+        usable = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, [usable[place % len(usable)]])
+        os.sched_setaffinity(0, usable)
 
 
 def _die_with_parent(parent: int, scratch: str) -> None:
