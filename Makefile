@@ -153,6 +153,6 @@ $(IMAGE)/installed.stamp: benchmarks/gpu-image.txt
 # One environment for each, as their CUDA wheels overwrite one another's files.
 $(CUDA)/%.stamp: pyproject.toml constraints.txt | $(FRAMEWORKS)
 	rm -f $@
-	build=$$($(RUN) samefit.cuda_builds $*) && $(PYTHON) -m venv --clear $(CUDA)/$* && \
+	build=$$($(RUN) samefit.engine.cuda_builds $*) && $(PYTHON) -m venv --clear $(CUDA)/$* && \
 	  $(CUDA)/$*/bin/python $(INSTALL) -e ".[$*]" "$$build" keras
 	touch $@

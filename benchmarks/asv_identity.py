@@ -19,10 +19,10 @@ from importlib.metadata import distributions
 found = {name: next(iter(distributions(name=name)), None) for name in sys.argv[1:]}
 print(json.dumps({name: each.version if each else "none" for name, each in found.items()}))
 """
-# Runs in the environment under test, which may hold any commit of samefit.
+# Runs in the environment under test.
 _PROBE = """
 import json, os, subprocess, sys
-from samefit.machine import describe_machine
+from samefit.engine.machine import describe_machine
 
 owners = {"jax": "jax flax optax", "keras": "keras tensorflow", "torch": "torch"}
 owners["statsmodels"] = "statsmodels"
@@ -31,7 +31,7 @@ for impl, names in owners.items():
     python = os.environ.get("SAMEFIT_PYTHON_" + impl.upper()) or sys.executable
     command = [os.path.expanduser(python), "-c", sys.argv[1], *names.split()]
     versions |= json.loads(subprocess.check_output(command))
-gpu = " + ".join(describe_machine().get("gpus", ())) or "none"
+gpu = " + ".join(describe_machine().gpus) or "none"
 others = {"gpu": gpu, "python": "%d.%d" % sys.version_info[:2]}
 print(json.dumps(versions | others))
 """

@@ -18,12 +18,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from statistics import median
 
-from samefit import registry
 from samefit.cell import DEFAULT_OUT, DEFAULT_STUDIES, Cell
-from samefit.evidence import Profile
-from samefit.gpu.cards import why_no_gpu
-from samefit.machine import describe_machine
-from samefit.units import format_seconds
+from samefit.engine import registry
+from samefit.engine.gpus import why_no_gpu
+from samefit.engine.machine import describe_machine
+from samefit.quantities import format_seconds
+from samefit.records.evidence import Profile
 
 _PART_SECONDS = 450
 _SECONDS_KEPT_FOR_EACH_LATER_STEP = 30
@@ -95,11 +95,11 @@ def run_steps(steps: list[Step], folder: Path, seconds: float) -> Iterator[Outco
 def summarise(part: str, device: str, outcomes: list[Outcome], folder: Path) -> str:
     """Write up a part in Markdown, with every cell that its runs stored."""
     machine = describe_machine()
-    gpus = f"{', '.join(machine['gpus'])}, driver {machine['gpu_driver']}"
+    gpus = f"{', '.join(machine.gpus)}, driver {machine.gpu_driver}"
     where = (
         "A rehearsal on the CPU, with no GPU figure" if device == "cpu" else why_no_gpu() or gpus
     )
-    lines = [f"# Campaign: {part}", "", f"{where}; {machine['cpu']}, {machine['cores']} cores.", ""]
+    lines = [f"# Campaign: {part}", "", f"{where}; {machine.cpu}, {machine.cores} cores.", ""]
     lines += [f"- {it.step.name}: {it.verdict}, in {it.seconds:.0f} s" for it in outcomes]
     if part in _IMPLEMENTATIONS and not _is_installed(part):
         lines.append(f"- tests: not run, as {part} is not installed")

@@ -6,9 +6,10 @@ from itertools import product
 import pytest
 
 from benchmarks.asv_suite.fits import PARAMETERS
+from samefit.engine.sampler import Sampler
+from samefit.engine.selection import select
+from samefit.engine.session import Session
 from samefit.errors import NotApplicableError
-from samefit.plan import select
-from samefit.session import Session
 
 # Cells that share a problem run together.
 ORDER = ("study", "method", "impl", "device")
@@ -16,17 +17,22 @@ ORDER = ("study", "method", "impl", "device")
 
 @pytest.fixture(scope="module")
 def session():
-    with Session(select(PARAMETERS["study"])) as session:
+    with Session() as session:
         yield session
 
 
+@pytest.fixture(scope="module")
+def tasks():
+    chosen = select(PARAMETERS["study"]).tasks
+    return {tuple(getattr(task.cell, name) for name in ORDER): task for task in chosen}
+
+
 @pytest.mark.parametrize(ORDER, list(product(*(PARAMETERS[name] for name in ORDER))))
-def test_fit(benchmark, session, study, method, impl, device):
-    cells = {tuple(getattr(cell, name) for name in ORDER): cell for cell in session.cells()}
-    if (study, method, impl, device) not in cells:
+def test_fit(benchmark, session, tasks, study, method, impl, device):
+    if (study, method, impl, device) not in tasks:
         pytest.skip(f"{impl} has no {device}")
     try:
-        sampler = session.sampler(cells[study, method, impl, device])
+        sampler = Sampler(session, tasks[study, method, impl, device])
     except NotApplicableError as reason:
         pytest.skip(str(reason))
     benchmark.group = f"{study} {method}"

@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from jax.experimental import topologies
 
+from samefit.engine.selection import select
 from samefit.problem import draw_problem
-from samefit.recipes import checked_changes, study_with
-from samefit.registry import load_study
 from samefit_jax.model import Model
 from samefit_jax.optimiser import OptaxOptimiser
 from samefit_runtime.on_jax import mle, sgd
@@ -29,7 +28,7 @@ def on_h100(arrays, *leading):
 
 
 def lower(program, study, optimizer="sgd"):
-    study = study_with(load_study(study), checked_changes({"optimizer": optimizer}))
+    study = select(study, optimizer=optimizer).sources[study].study
     problem, _ = draw_problem(study, "sgd", seed=1, rows=min(study.rows, 25_500))
     model = Model(problem.hypothesis, tuned=True)
     if program in ("gradient", "expansion"):

@@ -77,10 +77,9 @@ def nvml(tmp_path, nvml_library, monkeypatch):
 def install(tmp_path, monkeypatch):
     """Replace the installed implementations, through entry points, here and in subprocesses."""
 
-    def install(**implementations):
-        studies = [
-            f"{point.name} = {point.value}" for point in entry_points(group="samefit.studies")
-        ]
+    def install(*more_studies, **implementations):
+        built_in = entry_points(group="samefit.studies")
+        studies = [*(f"{point.name} = {point.value}" for point in built_in), *more_studies]
         plugins = [f"{name} = tests.{target}" for name, target in implementations.items()]
         # The first distribution of a name hides the later ones.
         info = tmp_path / "site/samefit-0.dist-info"

@@ -39,5 +39,5 @@ def upgrade(run, impl, version):
 
 
 def fail(cell, reason="same-path: epoch 3 strays"):
-    cell.update(status="failed", reason=reason, threads=None)
+    cell.update(status="failed", reason=reason, threads=None, evidence=None)
     cell["seconds"] = {"import": None, "load": None, "first_fit": None, "fit": []}

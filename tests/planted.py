@@ -8,8 +8,8 @@ import numpy as np
 
 from samefit import solver
 from samefit.contract import Outcome
-from samefit.reference.symmetry import weights_of
-from samefit.registry import load_study
+from samefit.engine.registry import load_study
+from samefit.oracles.dense.reference.symmetry import weights_of
 from samefit_jax.backend import JaxBackend
 
 

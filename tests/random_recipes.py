@@ -8,30 +8,38 @@ import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from samefit import recipes
-from samefit.cell import OPTIMIZERS, Cell
-from samefit.checks.judge import Judge
-from samefit.contract import Backend, Outcome
+from samefit.cell import Cell
+from samefit.contract import Backend, Implementation, Outcome
+from samefit.engine import registry
+from samefit.engine.functions import as_implementation
+from samefit.engine.launch import Origin
+from samefit.engine.registry import load_study
+from samefit.engine.runner import Runner
+from samefit.engine.session import Session
+from samefit.engine.task import Task
 from samefit.errors import CellError, NotApplicableError
-from samefit.plan import select
-from samefit.prepared import PreparedCell, PreparedFunction, WrongAnswerError
+from samefit.hypothesis import Layer
+from samefit.oracles.dense.oracle import DenseOracle
+from samefit.oracles.dense.reference.descent import Descent
 from samefit.problem import Problem
-from samefit.reference.descent import Descent
-from samefit.registry import load_study
-from samefit.sampling import Sampler
-from samefit.session import Session
-from samefit.study_file import study_of
-from samefit.workers.function_backend import FunctionBackend
-from samefit.workers.server import Server
+from samefit.recipe import checked_changes, with_changes
+from samefit.tables.study_file import study_of
+from samefit.worker.functions import FunctionBackend
+from samefit.worker.server import Server
 
 STUDIES = "logistic", "tanh", "softmax", "linear", "one-vs-rest", "squared-error", "svm"
 FRAMEWORKS = {"jax": "tuned", "keras": "tuned", "torch": "stock"}
 
 
-def draw(seed):
+# The list is fixed, so that a seed always draws the same recipe.
+DRAWN_OPTIMISERS = "sgd", "momentum", "nesterov", "adam", "rmsprop"
+
+
+def draw(seed, optimizer=None, activation=None):
     """Returns a study with its recipe, a number of rows, and a dtype."""
     random = np.random.default_rng(seed)
 
@@ -49,7 +57,12 @@ def draw(seed):
             generator = {"features": {"a": feature}, "truth": [0, 1 / feature["sd"], -1, 2]}
             definition = {"layers": [1], "generator": generator}
         study = study_of(definition, "scaled")
-    optimizer = str(random.choice(OPTIMIZERS))
+    if activation:
+        hidden = [Layer(int(between(2, 16)), activation) for _ in range(random.integers(1, 3))]
+        hypothesis = replace(study.hypothesis, layers=(*hidden, study.hypothesis.layers[-1]))
+        study = replace(study, hypothesis=hypothesis, terms=(), truth=None, claim=None, start=None)
+    drawn = str(random.choice(DRAWN_OPTIMISERS))
+    optimizer = optimizer or drawn
     rates = (1e-12, 1e6) if random.random() < 0.25 else (1e-4, 30)
     batch_size, steps_per_epoch = int(between(1, 2000)), int(between(1, 600))
     rows = min(60_000, steps_per_epoch * batch_size + int(random.integers(batch_size)))
@@ -65,7 +78,7 @@ def draw(seed):
         changes["momentum"] = 1 - between(1e-4, 0.9)
     elif optimizer != "sgd" and random.random() < 0.5:
         changes["epsilon"] = between(1e-12, 1)
-    study = recipes.study_with(study, recipes.checked_changes(changes))
+    study = replace(study, recipe=with_changes(study.recipe, checked_changes(changes)))
     return study, rows, "float32" if random.random() < 0.75 else "float64"
 
 
@@ -121,68 +134,73 @@ def shortcuts_for(problem):
         "stops after 10 steps": as_function(lambda batches: batches[:10]),
         "takes no step": as_function(lambda batches: []),
     }
-    backends = {name: FunctionBackend(1, Path(), function) for name, function in functions.items()}
+    backends = {
+        name: FunctionBackend(1, Path(), function=function) for name, function in functions.items()
+    }
     if problem.steps_per_epoch > 1:
         backends["skips half of each epoch"] = SkipsHalfOfEachEpoch(1, Path())
     return backends
 
 
-class WorkerHere:
-    """A worker's own server, in this process, where it starts in no time."""
+class RunnerHere(Runner):
+    """Runs a backend in this process, where it starts in no time."""
 
-    alive, was_profiled_on_gpu = True, False
+    def __init__(self, session, cell, backend):
+        is_function = isinstance(backend, FunctionBackend)
+        implementation = (
+            as_implementation(backend.function) if is_function else Implementation("", ())
+        )
+        super().__init__(session, Task(cell, implementation, origin=Origin(in_process=True)))
+        server = Server(backend)
 
-    def __init__(self, backend):
-        self._server = Server()
-        self._server._backend = backend
+        def ask(request, fits=1, **arguments):
+            with np.errstate(all="ignore"):
+                return getattr(server, request)(**arguments)
 
-    def ask(self, request, fits=1, **arguments):
-        with np.errstate(all="ignore"):
-            return getattr(self._server, request)(**arguments)
+        self.channel = lambda: SimpleNamespace(ask=ask, alive=True)
 
 
-def status_of(cell, judge, worker):
-    kind = PreparedFunction if cell.impl.endswith(":fit") else PreparedCell
+def status_of(runner, oracle):
+    """Fits and verifies as a run does: a first fit, and three timed ones."""
     try:
-        with Sampler(kind(cell, judge, worker, None), None) as sampler:
-            for _ in range(3):
-                sampler.sample()
-            sampler.finish()
-    except WrongAnswerError as error:
-        return "failed", str(error)
+        with runner.load(oracle.workload) as loaded:
+            checker = oracle.checker(runner.pinned(), loaded)
+            failure = checker.verify(checker.fit()).failure
+            for sample in [] if failure else [checker.fit() for _ in range(3)]:
+                failure = failure or checker.verify(sample).failure
     except CellError as error:
         return "no verdict" if str(error).startswith("no verdict") else "error", str(error)
-    return "passed", ""
+    return ("failed", failure) if failure else ("passed", "")
 
 
-def outcomes(seed, session=None, frameworks=()):
+def outcomes(seed, session=None, frameworks=(), **parts):
     """Yields each contender's name, whether it is right, its status, and the reason."""
-    study, rows, dtype = draw(seed)
+    study, rows, dtype = draw(seed, **parts)
+    session = session or Session()
 
-    def judge_by(recipe):
-        return Judge(replace(study, recipe=recipe), "sgd", seed=seed, rows=rows, as_designed=False)
+    def oracle_for(recipe):
+        changed = replace(study, recipe=recipe)
+        oracle = DenseOracle(changed, "sgd", seed=seed, rows=rows, as_designed=False)
+        oracle.solve()
+        return oracle
 
     try:
-        judge = judge_by(study.recipe)
+        oracle = oracle_for(study.recipe)
     except NotApplicableError:  # It diverges, so no implementation is judged.
         return
     cell = Cell("", "", "sgd", "stock", "cpu", dtype, rows, seed)
-    backends = {"a right function": FunctionBackend(1, Path(), as_function())}
-    for name, backend in (backends | shortcuts_for(judge.problem)).items():
-        impl = "own.py:fit" if isinstance(backend, FunctionBackend) else "package"
-        yield (
-            name,
-            name in backends,
-            *status_of(replace(cell, impl=impl), judge, WorkerHere(backend)),
-        )
+    backends = {"a right function": FunctionBackend(1, Path(), function=as_function())}
+    for name, backend in (backends | shortcuts_for(oracle.problem)).items():
+        yield name, name in backends, *status_of(RunnerHere(session, cell, backend), oracle)
     for name in frameworks:
-        ours = replace(cell, study="logistic", impl=name, mode=FRAMEWORKS[name])
-        own = select(impl=name).implementations[name].own(study.recipe)
+        implementation = registry.load_implementation(name)
+        own = implementation.own(study.recipe)
         try:
-            theirs = judge if own == study.recipe else judge_by(own)
+            theirs = oracle if own == study.recipe else oracle_for(own)
         except NotApplicableError:
             continue
-        yield name, True, *status_of(ours, theirs, session.worker(ours)[0])
+        task = Task(replace(cell, impl=name, mode=FRAMEWORKS[name]), implementation)
+        yield name, True, *status_of(Runner(session, task), theirs)
 
 
 def is_a_fault(is_right, status):
@@ -194,20 +212,23 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first recipe's")
     parser.add_argument("--recipes", type=int, default=500, help="not counting those that diverge")
     parser.add_argument("--impl", default=",".join(FRAMEWORKS), help="frameworks to fit in too")
+    parser.add_argument("--optimizer", help="for every recipe (default: one of five, at random)")
+    parser.add_argument("--activation", help="give every study hidden layers of this kind")
     options = parser.parse_args()
+    parts = {"optimizer": options.optimizer, "activation": options.activation}
     frameworks, counts, faults = (
         list(filter(None, options.impl.split(","))),
         defaultdict(Counter),
         0,
     )
-    with Session(select(impl=list(FRAMEWORKS)), threads=1, lazy=True) as session:
+    with Session(threads=1) as session:
         seed = options.seed
         while counts["a right function"].total() < options.recipes:
-            for name, is_right, status, reason in outcomes(seed, session, frameworks):
+            for name, is_right, status, reason in outcomes(seed, session, frameworks, **parts):
                 counts[name][status] += 1
                 faults += is_a_fault(is_right, status)
                 if is_a_fault(is_right, status) or (name in frameworks and status != "passed"):
-                    study, rows, dtype = draw(seed)
+                    study, rows, dtype = draw(seed, **parts)
                     print(f"seed {seed}, {name}: {status} {reason}")
                     print(f"  {study.summary}; {rows} rows, {dtype}, {study.recipe}", flush=True)
             seed += 1

@@ -12,8 +12,9 @@ import numpy as np
 
 from samefit.contract import Backend, Outcome
 from samefit.errors import NotProfiledError
-from samefit.reference import descent, replay
-from samefit.reference.network import block_gradient
+from samefit.oracles.dense.reference import descent
+from samefit.oracles.dense.reference.descent import replay
+from samefit.oracles.dense.reference.network import block_gradient
 from tests.stand_in_nvml import use_card
 from tests.toys import ToyBackend
 
@@ -26,11 +27,11 @@ def to_tf32(array):
 
 
 def tf32_path(problem):
-    def gradient(hypothesis, arrays, x, y):
+    def gradient(hypothesis, arrays, x, y, lean):
         return block_gradient(hypothesis, list(map(to_tf32, arrays)), to_tf32(x), y)
 
     with mock.patch.object(descent, "block_gradient", gradient):
-        return replay.replay(problem)
+        return replay(problem)
 
 
 class StandInDevice(Backend):

@@ -66,8 +66,8 @@ class StandInNvml:
         # This process read its library path when it started.
         monkeypatch.setattr(pynvml, "nvmlLib", ctypes.CDLL(library))
         monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
-        monkeypatch.setattr("samefit.sampling._WARM_UP_SECONDS", 0)
-        monkeypatch.setattr("samefit.gpu.monitor._SECONDS_TO_FALL_IDLE", 0.6)
+        monkeypatch.setattr("samefit.engine.sampler._WARM_UP_SECONDS", 0)
+        monkeypatch.setattr("samefit.engine.gpu_monitor._SECONDS_TO_FALL_IDLE", 0.6)
 
     def set(self, **changes):
         state = self._state = self._state | changes

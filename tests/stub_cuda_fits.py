@@ -13,10 +13,10 @@ import torch
 from torch._inductor.fx_passes.joint_graph import UniformValueConstantFolder
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from samefit.engine.selection import select
+from samefit.engine.settings import cache_directory
 from samefit.errors import NotProfiledError
-from samefit.plan import select
 from samefit.problem import draw_problem
-from samefit.settings import cache_directory
 
 STUB = ctypes.CDLL("libcuda.so.1")
 COUNTERS = "launches", "captured_launches", "graph_launches", "violations"
@@ -46,8 +46,10 @@ def counted(backend, work):
 
 def fit_twice(backend, impl, options):
     selection = select(impl=impl, device="gpu", **options)
-    [cell] = selection.cells([])
-    problem, _ = draw_problem(selection.study_for(cell.study), cell.method, seed=1, rows=cell.rows)
+    [cell] = (task.cell for task in selection.tasks)
+    problem, _ = draw_problem(
+        selection.sources[cell.study].study, cell.method, seed=1, rows=cell.rows
+    )
     fit = backend.prepare(problem, cell)
     outcomes = []
     first, steady = (counted(backend, lambda: outcomes.append(fit())) for _ in range(2))

@@ -19,8 +19,8 @@ import pytest
 import samefit
 from benchmarks.asv_suite import fits
 from samefit.cell import DEFAULT_STUDIES
+from samefit.engine.registry import load_study
 from samefit.errors import CellError
-from samefit.registry import load_study
 from samefit.study import Recipe
 from tests.conftest import ROOT
 from tests.stand_in_nvml import Stranger
@@ -139,7 +139,7 @@ def test_asv_warms_a_gpu_up(gpu_suite, monkeypatch):
         pids = [line.split()[-1] for line in log.read_text().splitlines()]
         counts.append(pids.count(pids[-1]))
 
-    monkeypatch.setattr("samefit.sampling._WARM_UP_SECONDS", 0.05)
+    monkeypatch.setattr("samefit.engine.sampler._WARM_UP_SECONDS", 0.05)
     gpu_suite("right", count_this_worker_s_fits)
     assert counts[0] > 1
 

@@ -9,10 +9,10 @@ import xarray
 from scipy.special import log_expit
 
 import samefit
-from samefit.checks.posterior import PosteriorJudge, with_prior
+from samefit.engine.registry import load_study
+from samefit.oracles.dense.posterior import PosteriorOracle, with_prior
+from samefit.oracles.dense.reference.optimum import covariance, fisher_scoring
 from samefit.posterior import notes_on_prior
-from samefit.reference.optimum import covariance, fisher_scoring
-from samefit.registry import load_study
 from samefit.study import Data
 from tests.conftest import ROOT, table
 
@@ -109,15 +109,15 @@ def test_a_prior_that_overrules_the_data_is_named():
 class TestChecks:
     """On many rows the posterior is normal, so exact draws need no sampler."""
 
-    judge = PosteriorJudge.of(load_study("logistic"), seed=1, rows=5000)
+    oracle = PosteriorOracle.of(load_study("logistic"), seed=1, rows=5000)
 
     def statuses(self, change, judge=None, **options):
-        problem = self.judge.problem
+        problem = self.oracle.problem
         at = problem.hypothesis, problem.start, Data(problem.x, problem.y)
         mode = fisher_scoring(*at)
         spread = covariance(at[0], mode, at[2])[::-1, ::-1]
         noise = np.random.default_rng(0).multivariate_normal([0, 0], spread, 4000)
-        verdict = (judge or self.judge).check(mode + change(noise), **options)
+        verdict = (judge or self.oracle).check(mode + change(noise), **options)
         return [check.status for check in verdict.checks]
 
     def test_right_draws_pass(self):
@@ -131,19 +131,21 @@ class TestChecks:
         """Each row is there with both outcomes, so the mode is 0, and no direction is special."""
         terms, random = 60, np.random.default_rng(0)
         x = np.tile(random.normal(size=(5000, terms - 1)), (2, 1))
-        hypothesis = replace(self.judge.problem.hypothesis, features=terms - 1)
-        problem = replace(self.judge.problem, hypothesis=hypothesis, x=x, y=np.repeat([0, 1], 5000))
-        judge = PosteriorJudge(with_prior(problem, np.eye(terms), 10, 0), np.eye(terms))
+        hypothesis = replace(self.oracle.problem.hypothesis, features=terms - 1)
+        problem = replace(
+            self.oracle.problem, hypothesis=hypothesis, x=x, y=np.repeat([0, 1], 5000)
+        )
+        oracle = PosteriorOracle(with_prior(problem, np.eye(terms), 10, 0), np.eye(terms))
         design = np.insert(x, terms - 1, 1, axis=1)
         draws = random.multivariate_normal(
             np.zeros(terms), np.linalg.inv(design.T @ design / 4), 2000
         )
-        assert judge.check(draws).checks[1].status == "passed"
+        assert oracle.check(draws).checks[1].status == "passed"
         draws[:, 7] *= 0.75
-        assert judge.check(draws).checks[1].status == "failed"
+        assert oracle.check(draws).checks[1].status == "failed"
 
     def test_another_prior_fails(self):
-        tight = PosteriorJudge.of(replace(load_study("logistic"), prior_sd=0.3), seed=1, rows=5000)
+        tight = PosteriorOracle.of(replace(load_study("logistic"), prior_sd=0.3), seed=1, rows=5000)
         assert self.statuses(lambda noise: noise, tight) == ["passed", "failed"]
 
     def test_chains_that_stick_part_or_diverge_fail(self):

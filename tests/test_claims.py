@@ -6,29 +6,28 @@ from functools import cache, partial
 import numpy as np
 import pytest
 
-from samefit.checks.judge import Judge
-from samefit.checks.path import ReferencePath
-from samefit.plan import select
-from samefit.reference import network
-from samefit.reference.descent import Descent
-from samefit.reference.replay import replay
-from samefit.registry import load_study
+from samefit.engine.registry import load_study
+from samefit.engine.selection import select
+from samefit.oracles.dense.checks.path import ReferencePath
+from samefit.oracles.dense.oracle import DenseOracle
+from samefit.oracles.dense.reference import network
+from samefit.oracles.dense.reference.descent import Descent, replay
 from samefit.study import Data
 
 
 @cache
 def judge_of(name, method):
-    return Judge(load_study(name), method, seed=2027, rows=100_000)
+    return DenseOracle(load_study(name), method, seed=2027, rows=100_000)
 
 
-def claim(judge, path, loss_times=1.0):
-    problem = judge.problem
+def claim(oracle, path, loss_times=1.0):
+    problem = oracle.problem
 
     def own_loss(weights):
         deviance = network.deviance(problem.hypothesis, weights, Data(problem.x, problem.y))
         return loss_times * deviance / (2 * len(problem.y))
 
-    verdict = judge.check(path, refit=replay, own_loss=own_loss)
+    verdict = oracle.check(path, refit=replay, own_loss=own_loss)
     return next(check.status for check in verdict.checks if check.name == "claim")
 
 
@@ -62,37 +61,37 @@ def first_layer_frozen(problem):
     ],
 )
 def test_a_claim_under_sgd(name, fault):
-    judge = judge_of(name, "sgd")
-    assert claim(judge, judge.expected) == "passed"
-    assert claim(judge, fault(judge.problem)) == "failed"
-    assert all(figure.lines for figure in judge.figures(judge.expected))
+    oracle = judge_of(name, "sgd")
+    assert claim(oracle, oracle.expected) == "passed"
+    assert claim(oracle, fault(oracle.problem)) == "failed"
+    assert all(figure.lines for figure in oracle.figures(oracle.expected))
 
 
 @pytest.mark.parametrize("name", ["linear", "softmax-two", "one-vs-rest"])
 def test_a_claim_at_the_optimum(name):
-    judge = judge_of(name, "mle")
-    assert claim(judge, judge.expected) == "passed"
-    assert claim(judge, judge.expected * 1.0001) == "failed"
+    oracle = judge_of(name, "mle")
+    assert claim(oracle, oracle.expected) == "passed"
+    assert claim(oracle, oracle.expected * 1.0001) == "failed"
 
 
 def test_a_loss_that_is_not_the_deviance_fails():
-    judge = judge_of("deviance", "mle")
-    assert claim(judge, judge.expected) == "passed"
-    assert claim(judge, judge.expected, loss_times=1 + 1e-9) == "failed"
+    oracle = judge_of("deviance", "mle")
+    assert claim(oracle, oracle.expected) == "passed"
+    assert claim(oracle, oracle.expected, loss_times=1 + 1e-9) == "failed"
 
 
 def test_an_unconverged_recipe_sets_a_claim_aside():
-    judge = Judge(load_study("pca"), "sgd", seed=1, rows=2000)
-    assert claim(judge, judge.expected) == "skipped"
+    oracle = DenseOracle(load_study("pca"), "sgd", seed=1, rows=2000)
+    assert claim(oracle, oracle.expected) == "skipped"
 
 
 def test_a_row_at_the_hinge_s_kink_may_count_either_way():
-    judge = Judge(load_study("svm"), "sgd", seed=1, rows=20_000)
-    problem = judge.problem
+    oracle = DenseOracle(load_study("svm"), "sgd", seed=1, rows=20_000)
+    problem = oracle.problem
     row, (kernel, _) = problem.order[0, 0], problem.weights
     problem.x[row] = kernel[:, 0] * (2 * problem.y[row] - 1) * (1 - 1e-8) / np.square(kernel).sum()
-    judge.reference = ReferencePath(problem)
-    judge.expected = judge.reference.expected
+    oracle.reference = ReferencePath(problem)
+    oracle.expected = oracle.reference.expected
 
     def rounded_up(problem):
         return replay(problem, partial(Descent, rounding=1e-8, seed=0)).astype("float32")
@@ -102,12 +101,12 @@ def test_a_row_at_the_hinge_s_kink_may_count_either_way():
             "float32"
         )
 
-    found = judge.check(rounded_up(problem), rounded_up).checks[0]
+    found = oracle.check(rounded_up(problem), rounded_up).checks[0]
     assert (found.status, "short stretches" in found.detail) == ("passed", True)
-    assert judge.check(skipping(problem), skipping).checks[0].status == "failed"
+    assert oracle.check(skipping(problem), skipping).checks[0].status == "failed"
 
 
 def test_depth_is_part_of_a_chain_s_cell():
     selection = select("chain,logistic", impl="jax", method="sgd", depth="9")
-    assert len(selection.study_for("chain").hypothesis.layers) == 9
-    assert [cell.recipe_changes for cell in selection.cells(["cpu"])] == ["depth=9", ""]
+    assert len(selection.sources["chain"].study.hypothesis.layers) == 9
+    assert [task.cell.recipe_changes for task in selection.tasks] == ["depth=9", ""]

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import samefit
-from samefit import store
 from samefit.errors import ExitStatus
-from samefit.units import format_seconds
+from samefit.quantities import format_seconds
+from samefit.records import store
 
 SMALL = "run logistic --rows 2000"
 

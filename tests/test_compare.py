@@ -9,9 +9,8 @@ import pytest
 from packaging.requirements import Requirement
 
 import samefit
-from samefit import machine
-from samefit.comparison import driver
-from samefit.comparison.kinds import identify
+from samefit.engine import machine
+from samefit.engine.sides import parse_side
 from samefit.errors import ExitStatus
 from tests.conftest import ROOT
 from tests.functions import write_function
@@ -55,13 +54,13 @@ def test_speed_verdicts_gate(compare, samefit_command, seconds, speed, expected)
     assert cell["base"]["first_fit_seconds"] == pytest.approx(0.02)
     assert cell["new"]["peak_memory_bytes"] > 0
     assert f"{speed} {seconds / 0.02:.3f}×" in err
-    assert f"| {speed} {seconds / 0.02:.3f}×" in samefit_command("report --markdown")[1]
+    assert f" {speed} {seconds / 0.02:.3f}×" in samefit_command("report --markdown")[1]
     assert json.loads(next(Path("reports/comparisons").iterdir()).read_text()) == found
 
 
 def test_a_slow_core_slows_both_sides_alike(compare, monkeypatch):
     """Each side starts on another of two make-believe cores, and stays there unless it is moved."""
-    monkeypatch.setattr(driver, "spare_cores", set)
+    monkeypatch.setattr("samefit.jobs.compare.driver.spare_cores", set)
     cores = """
 import os
 core = [{}]
@@ -195,6 +194,9 @@ def test_a_revision_brings_its_own_function_and_imports(compare, samefit_command
     assert (status, found["cells"][0]["wrong"]) == (ExitStatus.WRONG_ANSWER, "new")
     assert (git("status", "--porcelain"), git("worktree", "list")) == before
 
+    followed = samefit.diff(name, "HEAD", rows=2000, out=None)
+    assert (followed.strayed, followed.cause) == ([name], "learning-rate")
+
     status, _, err = samefit_command("compare HEAD current --impl jax")
     assert (status, "holds none of jax's code" in err) == (ExitStatus.BAD_USAGE, True)
 
@@ -224,14 +226,17 @@ def test_a_revision_of_samefit_brings_its_implementations_and_solver(compare):
     ],
 )
 def test_requirements_are_read_as_users_write_them(text, requirements):
-    assert list(identify(text).requirements) == list(map(Requirement, requirements))
+    assert list(parse_side(text).requirements) == list(map(Requirement, requirements))
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("jax=0.10.1 current", "Did you mean 'jax==0.10.1'?"),
-        ("current missing.json", "no file, program or git revision is named 'missing.json'"),
+        (
+            "current missing.json",
+            "no implementation, file, program or git revision is named 'missing.json'",
+        ),
         ("current ==1", "is not a list of requirements"),
         ("current /bin/ls --impl jax", "does not run as Python"),
         ("current current --threshold 0", "threshold must be"),

@@ -13,7 +13,7 @@ OLD_DRIVER, OLD_GPU = {"cuda": 12020}, {"capability": (7, 0)}
 
 def choose(impl):
     """As `make cuda` does."""
-    command = [sys.executable, "-m", "samefit.cuda_builds", impl]
+    command = [sys.executable, "-m", "samefit.engine.cuda_builds", impl]
     done = subprocess.run(command, capture_output=True, text=True)
     return done.returncode, done.stdout.strip() or done.stderr
 

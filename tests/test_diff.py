@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import samefit
-from samefit.divergence.causes import CAUSES, UNLISTED
 from samefit.errors import ExitStatus
+from samefit.oracles.dense.diff.causes.catalogue import CAUSES, UNLISTED
 from samefit.testing import assert_same_fit
 from tests.conftest import ROOT
 from tests.functions import write_function
@@ -147,7 +147,14 @@ def test_the_side_that_strayed_is_named_and_a_shared_fault_is_mentioned():
 
     assert diff(by_hand, slow).strayed == diff(slow, by_hand).strayed == ["slow"]
     shared = diff(slow, slow)
-    assert (shared.same, "from the reference" in shared.explanation) == (True, True)
+    assert (shared.same, shared.wrong, shared.exit_status) == (
+        True,
+        "both",
+        ExitStatus.WRONG_ANSWER,
+    )
+    with pytest.raises(AssertionError, match="They agree, but both are wrong"):
+        assert_same_fit(slow, against=slow, rows=500)
+    assert assert_same_fit(by_hand, against=by_hand, rows=500).wrong is None
 
 
 def test_a_fit_that_amplifies_rounding_is_checked_in_stretches():
@@ -213,8 +220,10 @@ def test_a_broken_function_is_pointed_at(samefit_command, change, status, messag
     [
         ("reference", "other than the reference"),
         ("statsmodels", "has no sgd"),
-        ("jax,torch", "one implementation"),
-        ("jax --dtype float32,float64", "one value for dtype"),
+        ("jax,torch", "is named 'jax,torch'"),
+        ("jax --dtype float32,float64", "one value for --dtype"),
+        ("current", "one value for --impl: jax or keras or"),
+        (f"{ROOT}/tests/data/run-format-1.json", "a stored run holds no steps"),
         ("jax --study logistc", "Did you mean 'logistic'?"),
     ],
 )

@@ -43,7 +43,7 @@ def test_an_implementation_runs_in_its_own_interpreter(install, tmp_path, monkey
     monkeypatch.setenv("SAMEFIT_PYTHON_MY_TOY", python)
     run = samefit.run("logistic", method="mle", rows=500, out=None)
     assert [(result.status, result.reason) for result in run.cells] == [("passed", None)] * 2
-    assert run.environment["workers"][0]["versions"]["no_such_framework"] == "7"
+    assert run.environment.workers[0].versions["no_such_framework"] == "7"
 
 
 @pytest.mark.parametrize(

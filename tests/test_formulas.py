@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samefit
-from samefit import TableError, UsageError
+from samefit.errors import TableError, UsageError
 from tests.conftest import ROOT
 
 FOLDER = ROOT / "tests/data/formulas"

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import samefit
 from samefit.errors import NotProfiledError
-from samefit.evidence import Profile
-from samefit.workers import probes
+from samefit.records.evidence import Profile
+from samefit.worker import probes
 from samefit_runtime import profilers
 
 # The planes, lines and stats that XLA's CUPTI collector writes. Times are in picoseconds.
@@ -58,7 +58,7 @@ print(json.dumps(kernels))
 
 @pytest.mark.parametrize("impl", ["jax", "keras", "torch"])
 def test_a_profile_counts_the_kernels_of_every_step(impl, monkeypatch):
-    monkeypatch.setattr("samefit.sampling._LONGEST_CPU_FIT_TO_PROFILE", np.inf)
+    monkeypatch.setattr("samefit.engine.sampler._LONGEST_CPU_FIT_TO_PROFILE", np.inf)
     options = {"method": "sgd", "mode": "stock", "device": "cpu", "epochs": 1, "out": None}
     cells = samefit.run("logistic", impl=impl, rows=[20_000, 60_000], **options).cells
     short, long = (result.evidence.profile for result in cells)
@@ -106,8 +106,8 @@ def test_an_empty_trace_is_proof_only_if_the_profiler_can_see_a_kernel(monkeypat
 @given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 20))))
 def test_overlapping_kernels_are_timed_once(kernels):
     busy = {tick for start, duration in kernels for tick in range(start, start + duration)}
-    assert probes.summarise(kernels) == Profile(len(kernels), len(busy) / 1e9)
+    assert Profile(**probes.summarise(kernels)) == Profile(len(kernels), len(busy) / 1e9)
 
 
 def test_a_trace_that_may_have_been_cut_short_gives_no_figure():
-    assert probes.summarise([(0, 1)] * 400_000) == Profile(None, None)
+    assert Profile(**probes.summarise([(0, 1)] * 400_000)) == Profile(None, None)

@@ -1,17 +1,16 @@
 """A user's own function as an implementation."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from samefit.checks.path import gaps_in_stretches
+from samefit.engine.functions import as_implementation
+from samefit.engine.runner import Runner
+from samefit.engine.selection import select
+from samefit.engine.session import Session
 from samefit.errors import ExitStatus
-from samefit.functions import as_implementation
-from samefit.plan import select
-from samefit.session import Session
-from samefit.workers.loaded import fit_once
+from samefit.oracles.dense.checks.path import gaps_in_stretches
 from tests.functions import write_function
 
 _WITH_MOMENTUM = """
@@ -78,16 +77,16 @@ def test_a_wrong_name_is_explained(samefit_command, options, expected, message):
 def test_each_stretch_restarts_a_function_s_optimiser_however_few_they_are(tmp_path):
     (tmp_path / "own.py").write_text(_WITH_MOMENTUM)
     selection = select(impl=f"{tmp_path}/own.py:fit", rows=3000, optimizer="momentum")
-    with Session(selection) as session:
-        [cell] = session.cells()
-        refit = partial(fit_once, session.worker(cell)[0], cell)
-        assert gaps_in_stretches(session.judge(cell).problem, refit, restarts=True).max() < 2e-5
+    with Session() as session:
+        [task] = selection.tasks
+        refit = Runner(session, task).fit_once
+        assert gaps_in_stretches(session.oracle(task).problem, refit, restarts=True).max() < 2e-5
 
 
 def test_a_function_s_hash_covers_the_neighbours_that_it_imports(tmp_path):
     def switches_after(file, text):
         (tmp_path / file).write_text(text)
-        return as_implementation(tmp_path / "own.py", "fit").switches(None)
+        return as_implementation(f"{tmp_path}/own.py:fit").switches(None)
 
     (tmp_path / "helper.py").write_text("import numpy")
     first = switches_after("own.py", "from helper import fit")

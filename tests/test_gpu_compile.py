@@ -10,7 +10,7 @@ import pytest
 
 import samefit
 from samefit.cell import DEFAULT_STUDIES, Setup
-from samefit.prepared import PreparedCell
+from samefit.engine.sampler import Sampler
 from samefit_runtime.on_jax import jax_switches
 from tests.conftest import ROOT
 
@@ -55,7 +55,7 @@ def test_tf32_and_determinism_compile_for_an_h100(tmp_path):
 def test_no_tensorflow_graph_has_an_operation_without_a_gpu_kernel(install, nvml, monkeypatch):
     """Every likelihood in float64, where kernels are scarcest, and the main ones in float32."""
     install(keras="toys:KERAS_ON_STAND_IN")
-    monkeypatch.setattr(PreparedCell, "profile", lambda _: None)  # So that workers are kept.
+    monkeypatch.setattr(Sampler, "_profile", lambda _: None)  # So that workers are kept.
     options = {"device": "gpu", "mode": "stock,tuned", "rows": 2000, "epochs": 1, "out": None}
     others = "linear,one-vs-rest,squared-error,svm"
     runs = [

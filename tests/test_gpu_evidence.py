@@ -11,12 +11,13 @@ import pynvml
 import pytest
 
 import samefit
-from samefit.checks.judge import Judge
+from samefit.engine.gpus import find_card
+from samefit.engine.registry import load_study
+from samefit.engine.sampler import Sampler
 from samefit.errors import CellError, ExitStatus
-from samefit.evidence import Process
-from samefit.gpu.cards import find_card
-from samefit.prepared import PreparedCell
-from samefit.registry import load_study
+from samefit.oracles.dense.oracle import DenseOracle
+from samefit.records import store
+from samefit.records.evidence import Process
 from tests.stand_in_device import DEVICE_LAG_SECONDS, tf32_path
 from tests.stand_in_nvml import UUIDS, Stranger
 
@@ -223,9 +224,7 @@ def test_a_gpu_run_stored_before_there_were_profiles_still_opens(install, nvml, 
     del evidence["gpu"]["other_utilisation"]
     evidence["gpu"]["other_processes"] = [{"pid": 7, "memory_bytes": 5}]
     Path("old.json").write_text(json.dumps(run))
-    assert list(samefit.load_runs("old.json").warnings) == [
-        "the card was shared with other processes (7)"
-    ]
+    assert store.read(Path("old.json")).cells[0].is_disturbed
     assert samefit_command("report old.json")[0] == ExitStatus.OK
 
 
@@ -269,7 +268,7 @@ def test_out_of_memory_costs_one_cell(fit, nvml):
 
 
 def test_memory_kept_from_an_earlier_cell_does_not_count(fit, monkeypatch):
-    monkeypatch.setattr(PreparedCell, "profile", lambda _: None)  # So that the worker is kept.
+    monkeypatch.setattr(Sampler, "_profile", lambda _: None)  # So that the worker is kept.
     assert [result.status for result in fit("hoards", studies="logistic,tanh")] == ["passed"] * 2
 
 
@@ -299,11 +298,11 @@ def test_a_card_without_tf32_is_an_error(fit):
 
 @pytest.mark.parametrize("study", ["logistic", "tanh", "softmax"])
 def test_the_tolerance_for_tf32_fits_its_worst_rounding(study):
-    judge = Judge(load_study(study), "sgd", seed=11, rows=50_000)
-    path = tf32_path(judge.problem).astype(np.float32)
-    assert judge.check(path, refit=None).failure
-    assert not judge.check(path, refit=None, tf32=True).failure
-    assert judge.check(
+    oracle = DenseOracle(load_study(study), "sgd", seed=11, rows=50_000)
+    path = tf32_path(oracle.problem).astype(np.float32)
+    assert oracle.check(path, refit=None).failure
+    assert not oracle.check(path, refit=None, tf32=True).failure
+    assert oracle.check(
         path * np.float32(1.01), refit=lambda p: 1.01 * tf32_path(p), tf32=True
     ).failure
 

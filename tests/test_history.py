@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import samefit
 from samefit.errors import ExitStatus
-from samefit.history.steps import level_shifts
+from samefit.records.history import level_shifts
 from tests.histories import REAL_RUN, fail, find_cell, scale_times, upgrade, write_history
 
 
@@ -204,3 +204,10 @@ def test_csv_keeps_formulas_as_text(samefit_command, text):
         first, second, *_ = csv.DictReader(file)
     assert (first["host"], first["reason"]) == (f"'{text}", f"'{text},\"\n=2")
     assert (second["study"], float(second["fit_seconds"]) > 0) == ("logistic", True)
+
+
+def test_a_byte_that_is_not_utf_8_in_an_error_is_exported(samefit_command):
+    write_history("reports", 1, lambda _, run: fail(find_cell(run), "no such file: caf\udce9"))
+    assert samefit_command("history --csv runs.csv")[0] == ExitStatus.OK
+    assert "no such file: caf?" in Path("runs.csv").read_text()
+    assert samefit.load_runs().reason[0] == "no such file: caf?"

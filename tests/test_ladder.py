@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import samefit
 from samefit.cell import Cell
-from samefit.ladder import crossovers
+from samefit.report.summary import crossovers
 
 RUNGS = [1000, 100_000, 10_000_000]
 
@@ -55,7 +55,7 @@ def test_each_rung_is_a_run_of_its_own_rows(install, samefit_command):
         alone = samefit.run("logistic", method="mle", rows=cell["rows"], out=None)
         assert list(alone.cells[0].verdict.estimate) == cell["estimate"]
         hashes = ladder["studies"]["logistic"]["data_hashes"]
-        assert hashes[str(cell["rows"])] == alone.studies["logistic"]["data_hash"]
+        assert hashes[str(cell["rows"])] == alone.studies["logistic"].data_hash
     cases = ElementTree.parse(Path("junit.xml")).iter("testcase")
     assert len({case.get("name") for case in cases}) == 2
 

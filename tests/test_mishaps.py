@@ -14,22 +14,27 @@ from pathlib import Path
 import pytest
 
 import samefit
-from samefit import company, store
 from samefit.errors import ExitStatus
+from samefit.records import store
+from samefit.records.evidence import OTHER_PROCESS_WARNING
 from tests.functions import write_function
+from tests.test_compare import git
+from tests.test_workers import wait_for
 
 COMMAND = [sys.executable, "-m", "samefit"]
 
 
 def test_a_run_notices_another_at_work(install):
     install(toy="toys:MLE_ONLY")
-    script = "from samefit.company import at_work\nwith at_work():\n print(flush=True); input()"
+    script = (
+        "from samefit.engine.machine import at_work\nwith at_work():\n print(flush=True); input()"
+    )
     options = {"method": "mle", "rows": 500, "out": None}
     with subprocess.Popen(
         [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as other:
         other.stdout.readline()
-        assert samefit.run("logistic", **options).cells[0].warnings == [company.WARNING]
+        assert samefit.run("logistic", **options).cells[0].warnings == [OTHER_PROCESS_WARNING]
         other.kill()
     assert samefit.run("logistic", **options).cells[0].warnings == []
 
@@ -114,3 +119,64 @@ def test_a_kill_at_any_moment_leaves_whole_files_and_no_process(
         [journal] = Path("reports/sweeps").iterdir()
         seeds = [json.loads(line)["seed"] for line in journal.read_text().split("\n")[:-1]]
         assert 0 < len(seeds) == len(set(seeds))
+
+
+@pytest.mark.parametrize("command", ["diff", "compare reference.py:fit"])
+@pytest.mark.parametrize(("fault", "status"), [("rate /= 2", 1), ("", 3)])
+def test_a_full_disk_loses_no_verdict(samefit_command, monkeypatch, command, fault, status):
+    def disk_is_full(file):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write_function("reference.py")
+    monkeypatch.setattr(store.os, "fsync", disk_is_full)
+    line = f"{command} {write_function('own.py', each_step=fault)} --rows 500 --json"
+    found, out, err = samefit_command(line + " --budget 0.1" * command.startswith("compare"))
+    document = json.loads(out)
+    assert (found, "Could not store it" in err) == (status, True)
+    assert document.get("same") is (not fault) or document["cells"][0]["answer"] == (
+        "changed" if fault else "same"
+    )
+
+
+@pytest.mark.parametrize("output", ["closed", "/dev/full"])
+@pytest.mark.parametrize("options", ["", "--json"])
+def test_output_that_goes_nowhere_does_not_hide_a_wrong_answer(tmp_path, output, options):
+    reader, writer = os.pipe()
+    os.close(reader)
+    name = write_function(tmp_path / "own.py", each_step="rate /= 2")
+    line = [*COMMAND, *f"run --impl {name} --rows 500 {options}".split()]
+    with os.fdopen(writer, "w") as pipe, Path("/dev/full").open("w") as full:
+        stdout = pipe if output == "closed" else full
+        done = subprocess.run(line, cwd=tmp_path, stdout=stdout, stderr=pipe, check=False)
+    assert done.returncode == ExitStatus.WRONG_ANSWER
+
+
+def test_a_run_notices_a_sweep(install, tmp_path):
+    install(toy="toys:MLE_ONLY")
+    line = "sweep logistic --method mle --rows 2000 --seeds 100000 --threads 1"
+    with subprocess.Popen([*COMMAND, *line.split()], cwd=tmp_path, stderr=subprocess.PIPE) as sweep:
+        sweep.stderr.readline()
+        run = samefit.run("logistic", method="mle", rows=500, out=None)
+        sweep.kill()
+    assert run.cells[0].warnings == [OTHER_PROCESS_WARNING]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_a_worker_that_is_stuck_in_c_goes_with_samefit_and_leaves_no_folder(tmp_path, ending):
+    """A call through `PyDLL` keeps the interpreter's lock, so no other thread can run."""
+    stuck = "import ctypes; open('stuck', 'w').close(); ctypes.PyDLL(None).sleep(600)"
+    write_function(tmp_path / "own.py", each_step=stuck)
+    for line in ("init -q", "add .", "commit -qm Start"):
+        git("-C", tmp_path, *line.split())
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    with subprocess.Popen(
+        [*COMMAND, *["compare", "HEAD", "current", "--impl", "own.py:fit", "--rows", "500"]],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(temporary), "MARK": str(temporary)},
+    ) as process:
+        wait_for((tmp_path / "stuck").exists)
+        assert list(temporary.glob("*/"))
+        process.send_signal(ending)
+    assert process.returncode == (ExitStatus.TERMINATED if ending == signal.SIGTERM else -ending)
+    wait_for(lambda: not (processes_marked(str(temporary)) or list(temporary.glob("*/"))))

@@ -10,8 +10,8 @@ import pynvml
 import pytest
 
 import samefit
-from samefit import registry, settings
-from samefit.gpu.cards import find_card, why_no_gpu
+from samefit.engine import registry, settings
+from samefit.engine.gpus import find_card, why_no_gpu
 
 pytestmark = pytest.mark.gpu
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 import samefit
-from samefit.gpu.cards import installed_cards
+from samefit.engine.gpus import installed_cards
 from tests.test_sweep import figures
 
 pytestmark = pytest.mark.slow

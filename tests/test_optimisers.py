@@ -11,16 +11,15 @@ import numpy as np
 import pytest
 
 import samefit
-from samefit.cell import OPTIMIZERS
-from samefit.checks.judge import Judge
+from samefit.cell import OPTIMIZERS, no_progress
+from samefit.engine.measure import run_tasks, start_run
+from samefit.engine.registry import load_implementation, load_study
+from samefit.engine.selection import select
+from samefit.engine.session import Session
 from samefit.errors import ExitStatus
-from samefit.plan import select
-from samefit.recipes import with_changes
-from samefit.reference.descent import Descent
-from samefit.reference.replay import replay
-from samefit.registry import load_implementation, load_study
-from samefit.runner import run_cells
-from samefit.session import Session
+from samefit.oracles.dense.oracle import DenseOracle
+from samefit.oracles.dense.reference.descent import Descent, replay
+from samefit.recipe import with_changes
 from tests.conftest import ROOT
 
 TANH = load_study("tanh")
@@ -34,20 +33,19 @@ def with_recipe(study, **changes):
 def test_every_optimiser_keeps_the_reference_s_path_in_every_framework():
     """In float64, where 1e-12 tells formulas apart. PyTorch's compiler is slow, so it gets one."""
     options = {"method": "sgd", "mode": "stock,tuned", "dtype": "float64", "device": "cpu"}
-    selection = replace(
-        select(impl="jax,keras,torch", rows=500, **options),
-        studies={it: with_recipe(TANH, optimizer=it, l2=0.01, epochs=2) for it in OPTIMIZERS[1:]},
-    )
-    session = Session(selection)
-    cells = [
-        cell
-        for cell in session.cells()
-        if (cell.impl, cell.mode) != ("torch", "tuned") or cell.study == "adam"
+    studies = {it: with_recipe(TANH, optimizer=it, l2=0.01, epochs=2) for it in OPTIMIZERS[1:]}
+    tasks = [
+        task
+        for task in select(studies, impl="jax,keras,torch", rows=500, **options).tasks
+        if (task.cell.impl, task.cell.mode) != ("torch", "tuned") or task.cell.study == "adamw"
     ]
-    run = run_cells(selection, session, cells, None, lambda _: None)
-    assert [(it.status, it.reason) for it in run.cells] == [("passed", None)] * 21
+    with Session() as session:
+        run = start_run(session, {})
+        run_tasks(run, session, tasks, no_progress)
+    assert [(it.status, it.reason) for it in run.cells] == [("passed", None)] * 26
     assert [note.split()[:7] for note in run.notes] == [
-        ["keras", "is", "checked", "against", "its", "own", name] for name in ("adam", "rmsprop")
+        ["keras", "is", "checked", "against", "its", "own", name]
+        for name in ("adam", "rmsprop", "adamw")
     ]
 
 
@@ -69,7 +67,7 @@ def path(expression):
     optimiser, weights = eval(expression), np.ones(3)
     state = optimiser.init(weights)
     for gradient in gradients:
-        updates, state = optimiser.update(gradient, state)
+        updates, state = optimiser.update(gradient, state, weights)
         weights = weights + updates
     return weights.tolist()
 """,
@@ -97,7 +95,7 @@ def test_the_documented_settings_match(framework):
         f"{_STEPS[framework]}print([path(it) for it in {[row[2] for row in rows]}])"
     )
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    problem = replace(Judge(TANH, "sgd", seed=1, rows=10).problem, start=np.ones(3))
+    problem = replace(DenseOracle(TANH, "sgd", seed=1, rows=10).problem, start=np.ones(3))
 
     def by_the_rules(recipe):
         descent = Descent(replace(problem, recipe=recipe))
@@ -114,7 +112,7 @@ def test_the_documented_settings_match(framework):
 
 def test_a_chaotic_recipe_is_judged_in_stretches():
     study = with_recipe(TANH, optimizer="rmsprop", learning_rate=1.0, batch_size=10, epochs=2)
-    judge = Judge(study, "sgd", seed=1, rows=5000)
+    oracle = DenseOracle(study, "sgd", seed=1, rows=5000)
 
     def honest(problem):
         return replay(problem, partial(Descent, rounding=2**-24, seed=9)).astype("float32")
@@ -122,9 +120,9 @@ def test_a_chaotic_recipe_is_judged_in_stretches():
     def slower(problem):
         return honest(replace(problem, recipe=replace(problem.recipe, learning_rate=0.99)))
 
-    verdict = judge.check(honest(judge.problem), honest)
+    verdict = oracle.check(honest(oracle.problem), honest)
     assert (verdict.failure, "short stretches" in verdict.checks[0].detail) == (None, True)
-    assert "same-path" in judge.check(slower(judge.problem), slower).failure
+    assert "same-path" in oracle.check(slower(oracle.problem), slower).failure
 
 
 def test_a_changed_recipe_is_a_cell_of_its_own_and_is_repeated(install, samefit_command):
@@ -147,7 +145,7 @@ def test_a_changed_recipe_is_a_cell_of_its_own_and_is_repeated(install, samefit_
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--optimizer adamw", "Did you mean 'adam'?"),
+        ("--optimizer adm", "Did you mean 'adam'?"),
         ("--learning-rate nan", "learning rate must be a number from"),
         ("--learning-rate 0,1", "not '0,1'"),
         ("--batch-size 0", "batch size must be a whole number"),
@@ -170,4 +168,4 @@ def test_a_recipe_that_diverges_blames_no_implementation(install):
 def test_a_plain_optimiser_does_not_inherit_adam_s_rate():
     adam = with_changes(TANH.recipe, {"optimizer": "adam", "learning_rate": 0.001})
     rates = [with_changes(adam, {"optimizer": it}).learning_rate for it in OPTIMIZERS]
-    assert rates == [0.1, 0.01, 0.01, 0.001, 0.001]
+    assert rates == [0.1, 0.01, 0.01, 0.001, 0.001, 0.001]

@@ -93,8 +93,8 @@ def test_users_text_stays_text(browser, samefit_command):
     with opened(browser) as page:
         page.locator("#speed .mark-symbol path").nth(1).hover()
         assert HOSTILE in page.inner_text("#vg-tooltip-element")
-        assert page.locator(".grid th[scope=row]").first.inner_text() == HOSTILE + "logistic"
-        assert page.inner_text(".failed .reason") == HOSTILE
+        assert page.locator("#verdict tr").nth(1).locator("th").inner_text() == HOSTILE + "logistic"
+        assert HOSTILE in page.inner_text("#verdict .notes")
         assert page.evaluate("window.hacked") is None
         assert page.locator("img").count() == 0
 
@@ -105,9 +105,9 @@ def test_failures_give_their_reasons(browser, install, samefit_command):
     samefit_command("run logistic softmax tanh-features --rows 3000 --mode stock,tuned")
     with opened(browser) as page:
         assert page.inner_text("h1") == "Wrong answers"
-        assert "same-path: epoch 1 ends" in page.inner_text(".failed .reason")
-        assert "NotImplementedError" in page.inner_text(".error .reason")
-        assert "pip install no_such_framework" in page.inner_text(".skipped .reason")
+        assert "same-path: epoch 1 ends" in page.inner_text("#verdict .notes")
+        assert "NotImplementedError" in page.inner_text("#verdict .notes")
+        assert "pip install no_such_framework" in page.inner_text("#verdict .notes")
         assert "wrong" not in page.inner_text("#speed")
 
 
@@ -141,9 +141,9 @@ def test_a_gpu_ladder_with_its_evidence(browser, install, nvml, samefit_command,
     stored.write_text(json.dumps(run))
     samefit_command("report")
     with opened(browser, viewport={"width": width, "height": 800}) as page:
-        assert "overtakes at about 3,200 rows" in page.inner_text("#crossovers")
+        assert "overtakes at about 3,200 rows" in page.inner_text("#verdict")
         assert page.locator("#speed .chart").first.locator("[aria-label*=overtakes]").count() == 1
-        assert "right sgd gpu tf32, 10,000 rows" in page.inner_text("#costs")
+        assert "gpu float32 tf32, 10,000 rows: " in page.inner_text("#verdict")
         assert "power cap" in page.inner_text("#gpu")
         assert "throttled (power cap)" in page.inner_text("#verdict")
 

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from numpy.testing import assert_allclose
 
-from samefit.checks.judge import Judge
+from samefit.engine.registry import load_study
 from samefit.hypothesis import Hypothesis, Layer, pack
+from samefit.oracles.dense.oracle import DenseOracle
+from samefit.oracles.dense.reference import network
+from samefit.oracles.dense.reference.descent import replay
+from samefit.oracles.dense.reference.symmetry import canonical, estimate_of, weights_of
 from samefit.problem import Problem
-from samefit.reference import network
-from samefit.reference.replay import replay
-from samefit.reference.symmetry import canonical, estimate_of, weights_of
-from samefit.registry import load_study
 from samefit.study import Data, Recipe
 from tests.strategies import networks
 
@@ -27,8 +27,8 @@ def differences(function, weights):
 @pytest.mark.parametrize("name", ["logistic", "tanh", "tanh-features", "deviance"])
 def test_the_optimum_is_r_s(r_answers, name):
     study, expected = load_study(name), r_answers[name]
-    judge = Judge(study, "mle", seed=study.seed, rows=study.rows)
-    verdict = judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
+    oracle = DenseOracle(study, "mle", seed=study.seed, rows=study.rows)
+    verdict = oracle.summarise(oracle.check(oracle.expected, refit=None), oracle.expected)
     assert_allclose(verdict.estimate, expected["estimate"], rtol=1e-8)
     # R's come from its last iteration but one, which its stop rule leaves up to 1e-6 away.
     assert_allclose(verdict.std_error, expected["std_error"], rtol=1e-6)

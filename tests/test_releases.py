@@ -12,11 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import samefit
-from samefit.comparison import environments, needs, scope, uv
-from samefit.comparison.bisection import Trial, search
-from samefit.comparison.kinds import identify
+from samefit.engine import environments
+from samefit.engine.launch import versions_in
+from samefit.engine.needs import needs_of_file
+from samefit.engine.sides import implementations_for, parse_side
 from samefit.errors import ExitStatus
-from samefit.workers.launch import versions_in
+from samefit.jobs.compare.bisection import search
+from samefit.records.comparison import ReleaseTrial
 from tests.functions import write_function
 from tests.test_environments import python_with
 
@@ -45,7 +47,7 @@ def index(tmp_path, monkeypatch):
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "config.toml"))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
     monkeypatch.setenv("SAMEFIT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr("samefit.report.vega.script", lambda: "")
+    monkeypatch.setattr("samefit.report.charts.vega.script", lambda: "")
     python_with(tmp_path / "real", "numpy")
     [site] = tmp_path.glob("real/lib/*/site-packages")
     for release in version("numpy"), "99":
@@ -91,11 +93,11 @@ def test_a_release_that_cannot_be_had_leaves_nothing_behind(samefit_command):
 
 
 def test_an_interrupted_install_leaves_nothing_behind(samefit_command, monkeypatch):
-    def install(pins, environment, install=uv.install):
+    def install(pins, environment, install=environments.install):
         install(pins, environment)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(uv, "install", install)
+    monkeypatch.setattr(environments, "install", install)
     status, _, err = samefit_command(f"compare current pace==1.0 {QUICK}")
     assert (status, "interrupted" in err) == (ExitStatus.INTERRUPTED, True)
     assert environments.cached() == []
@@ -134,7 +136,7 @@ def test_bisect_finds_a_change_of_speed_and_says_what_it_could_not_test():
 def test_the_search_closes_in_on_the_change(first_bad, broken):
     def try_release(release):
         standing = "bad" if int(release) >= first_bad else "good"
-        return Trial(release, "skipped" if int(release) in broken else standing, "")
+        return ReleaseTrial(release, "skipped" if int(release) in broken else standing, "")
 
     good, bad, trials = search(list(map(str, range(40))), try_release)
     assert good < first_bad <= bad
@@ -151,12 +153,18 @@ def test_the_search_closes_in_on_the_change(first_bad, broken):
     ],
 )
 def test_only_the_frameworks_concerned_are_compared(requirement, implementations):
-    selection = scope.select_live((identify("current"), identify(requirement)), {})
-    assert list(selection.implementations) == implementations
+    assert implementations_for([parse_side("current"), parse_side(requirement)]) == implementations
 
 
 def test_a_function_needs_what_it_and_its_helpers_import():
     Path("helper.py").write_text("from yaml import load\nimport os, unknown_module")
     write_function("keras.py", before="import helper, keras, samefit\nKERAS_BACKEND = 'jax'")
-    found = needs.needs_of(Path("keras.py").resolve())
+    found = needs_of_file(Path("keras.py").resolve())
     assert sorted(map(str.lower, found.requirements)) == ["jax", "keras", "numpy", "pyyaml"]
+
+
+def test_diff_follows_up_what_a_comparison_of_releases_found(samefit_command):
+    status, out, _ = samefit_command("diff pace==1.0 pace==1.5 --impl own.py:fit --rows 500 --json")
+    found = json.loads(out)
+    assert (status, found["strayed"], found["cause"]) == (1, ["pace==1.5"], "learning-rate")
+    assert samefit_command("diff pace==1.0 --impl own.py:fit --rows 500")[0] == ExitStatus.OK

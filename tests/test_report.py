@@ -11,6 +11,7 @@ import pytest
 
 import samefit
 from samefit.errors import ExitStatus
+from samefit.report.charts import vega
 from tests.histories import fail, find_cell, scale_times, upgrade, write_history
 
 
@@ -28,7 +29,7 @@ def test_a_run_ends_by_writing_its_own_report(install, samefit_command):
 
 def test_the_verdict_stands_where_no_page_can_be_made(install, samefit_command, monkeypatch):
     install(right="toys:TOY")
-    monkeypatch.setitem(sys.modules, "samefit.commands.report", None)
+    monkeypatch.setitem(sys.modules, "samefit.report.page", None)
     status, out, _ = samefit_command("run logistic --rows 500")
     assert (status, "No report was written" in out) == (ExitStatus.OK, True)
 
@@ -122,3 +123,12 @@ def test_an_output_that_cannot_or_must_not_be_written_is_refused(samefit_command
     status, _, err = samefit_command(command.format(target))
     assert (status, target in err) == (ExitStatus.BAD_USAGE, True)
     assert len(samefit.load_runs()) == 24
+
+
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_cached_script_that_was_cut_short_is_made_again(tmp_path, monkeypatch, kept):
+    monkeypatch.setenv("SAMEFIT_CACHE_DIR", str(tmp_path))
+    whole = vega.script()
+    [file] = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)])
+    assert vega.script() == whole

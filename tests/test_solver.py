@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from samefit.checks.optimum import check_optimum
+from samefit.engine.registry import load_study
 from samefit.errors import CellError
 from samefit.hypothesis import Hypothesis, Layer
+from samefit.oracles.dense.checks.ending import check_optimum
+from samefit.oracles.dense.reference import network
 from samefit.problem import draw_problem
-from samefit.reference import network
-from samefit.registry import load_study
 from samefit.solver import Derivatives, find_optimum
 from samefit.study import Data
 from samefit_statsmodels.network import fit_network

@@ -9,10 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import trim_mean, ttest_ind
 
-from samefit.comparison import limits
-from samefit.comparison.rounds import run_rounds
-from samefit.comparison.speed import Block, Rule, is_final, sample_block
 from samefit.errors import UsageError
+from samefit.jobs.compare.speed import (
+    PairedSamples,
+    Rule,
+    is_final,
+    run_rounds,
+    sample_block,
+    threshold_of,
+)
 
 STARTUP_SECONDS = 1.3
 
@@ -33,7 +38,12 @@ class Machine:
 
     def compare(self, ratios, threshold=0.05, device="cpu", budget=None):
         contests = [Contest(self, it, Rule(threshold, len(ratios)), device) for it in ratios]
-        run_rounds(contests, budget or 30 * len(ratios), self.renew, lambda: self.now)
+        run_rounds(
+            [it.take_round for it in contests],
+            budget or 30 * len(ratios),
+            self.renew,
+            lambda: self.now,
+        )
         return [contest.speed for contest in contests]
 
     def renew(self):
@@ -54,7 +64,7 @@ class Contest:
             lambda: machine.now,
             min(STARTUP_SECONDS, seconds_left),
         )
-        self.blocks.append(Block.of(pairs))
+        self.blocks.append(PairedSamples.of(pairs))
         self.speed = self.rule.on_blocks(self.blocks, self.device)
         return is_final(self.speed.verdict, self.speed.interval, number)
 
@@ -113,8 +123,8 @@ def test_the_budget_is_kept_but_every_cell_has_a_round():
 @given(st.lists(st.floats(0.5, 2), min_size=3, max_size=40), st.floats(0.001, 0.5))
 def test_swapping_the_sides_inverts_the_verdict(ratios, threshold):
     rule = Rule(threshold, 1)
-    forward = rule.on_blocks([Block.of([(1, it) for it in ratios])], "cpu")
-    backward = rule.on_blocks([Block.of([(it, 1) for it in ratios])], "cpu")
+    forward = rule.on_blocks([PairedSamples.of([(1, it) for it in ratios])], "cpu")
+    backward = rule.on_blocks([PairedSamples.of([(it, 1) for it in ratios])], "cpu")
     opposite = {"slower": "faster", "faster": "slower"}
     assert backward.verdict == opposite.get(forward.verdict, forward.verdict)
     assert backward.interval[0] == pytest.approx(1 / forward.interval[1])
@@ -122,7 +132,7 @@ def test_swapping_the_sides_inverts_the_verdict(ratios, threshold):
 
 def test_a_block_is_yuen_s_trimmed_mean():
     logs = [random.Random(seed).gauss(0, 1) ** 3 for seed in range(23)]
-    block = Block.of([(1, math.exp(value)) for value in logs])
+    block = PairedSamples.of([(1, math.exp(value)) for value in logs])
     assert block.mean == pytest.approx(trim_mean(logs, 0.2))
     shifted = ttest_ind([value + 1 for value in logs], logs, equal_var=False, trim=0.2)
     assert 1 / math.sqrt(2 * block.variance) == pytest.approx(shifted.statistic)
@@ -141,8 +151,8 @@ def test_a_stored_side_allows_for_run_to_run_spread():
 
 
 def test_a_threshold_is_read_as_users_write_it():
-    assert {limits.threshold_of(text) for text in ("5%", " 5 %", "5", 5, 0.05)} == {0.05}
-    assert limits.threshold_of("0.5%") == 0.005
+    assert {threshold_of(text) for text in ("5%", " 5 %", "5", 5, 0.05)} == {0.05}
+    assert threshold_of("0.5%") == 0.005
     for text in ("0", "-5%", "nan", "five", "5,0%"):
         with pytest.raises(UsageError, match="such as 5%"):
-            limits.threshold_of(text)
+            threshold_of(text)

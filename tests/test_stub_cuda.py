@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from samefit.cell import Setup
-from samefit.registry import load_implementation
+from samefit.engine.registry import load_implementation
 from tests.conftest import ROOT
 
 pytestmark = pytest.mark.stub_cuda

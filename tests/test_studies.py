@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from samefit.engine.registry import load_study, study_names
 from samefit.problem import draw_problem
-from samefit.registry import load_study, study_names
 
 
 def draw(name, method="sgd", *, seed=None, rows=100_000):

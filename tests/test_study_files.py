@@ -8,17 +8,19 @@ import pandas as pd
 import pytest
 
 import samefit
-from samefit import UsageError
-from samefit.checks.judge import Judge, NoOptimumError
-from samefit.plan import load_study
+from samefit.engine.registry import load_study
+from samefit.errors import UsageError
+from samefit.oracles.dense.diagnostics import describe_fit
+from samefit.oracles.dense.oracle import DenseOracle, NoOptimumError
+from samefit.tables.study_file import read_study
 from tests.conftest import ROOT, table
 
 EXAMPLES = ROOT / "examples/studies"
 
 
 def optimum_of(study):
-    judge = Judge(study, "mle", seed=study.seed, rows=study.rows)
-    return judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
+    oracle = DenseOracle(study, "mle", seed=study.seed, rows=study.rows)
+    return oracle.summarise(oracle.check(oracle.expected, refit=None), oracle.expected)
 
 
 def assert_is_the_fit(verdict, fit):
@@ -39,7 +41,7 @@ def assert_is_the_fit(verdict, fit):
 def test_a_table_s_study_has_the_table_s_fit_in_its_own_units(tmp_path, name, formula):
     (tmp_path / "s.toml").write_text(f"table = '{table(name)}'\nformula = '{formula}'")
     assert_is_the_fit(
-        optimum_of(load_study(str(tmp_path / "s.toml"))), samefit.fit(formula, table(name))
+        optimum_of(read_study(str(tmp_path / "s.toml"))), samefit.fit(formula, table(name))
     )
 
 
@@ -52,8 +54,8 @@ def test_biopsy_and_iris_are_their_tables():
 
 
 def test_biopsy_keras_has_the_published_accuracies_within_sgd_s_noise():
-    judge = Judge(load_study("biopsy-keras"), "sgd", seed=1, rows=478)
-    verdict = judge.with_figures(judge.check(judge.expected, refit=None), judge.expected)
+    oracle = DenseOracle(load_study("biopsy-keras"), "sgd", seed=1, rows=478)
+    verdict = oracle.summarise(oracle.check(oracle.expected, refit=None), oracle.expected)
     assert len(verdict.estimate) == 11
     assert (verdict.accuracy, verdict.further_accuracy) == pytest.approx(
         (0.9477, 0.9951), abs=0.015
@@ -61,9 +63,9 @@ def test_biopsy_keras_has_the_published_accuracies_within_sgd_s_noise():
 
 
 def test_in_credit_accuracy_misleads():
-    judge = Judge(load_study("credit"), "mle", seed=5, rows=100_000)
-    never, half, *_, low = judge.describe(judge.expected)["thresholds"]
-    assert judge.check(judge.expected, refit=None).checks[1].status == "passed"
+    oracle = DenseOracle(load_study("credit"), "mle", seed=5, rows=100_000)
+    never, half, *_, low = map(vars, describe_fit(oracle.problem, oracle.expected).thresholds)
+    assert oracle.check(oracle.expected, refit=None).checks[1].status == "passed"
     assert (never["accuracy"], never["recall"]) == pytest.approx((0.97, 0), abs=0.005)
     assert half["accuracy"] - never["accuracy"] < 0.01
     assert half["recall"] < 0.3 < 0.6 < low["recall"]
@@ -81,7 +83,7 @@ def test_in_credit_accuracy_misleads():
 )
 def test_a_generator_s_truth_is_recovered(tmp_path, text):
     (tmp_path / "s.toml").write_text(text, encoding="utf-8-sig")
-    study = load_study(str(tmp_path / "s.toml"))
+    study = read_study(str(tmp_path / "s.toml"))
     verdict = optimum_of(study)
     assert [check.status for check in verdict.checks] == ["passed"] * 3
     assert np.abs(np.subtract(verdict.estimate, study.truth) / verdict.std_error).max() < 4
@@ -90,7 +92,7 @@ def test_a_generator_s_truth_is_recovered(tmp_path, text):
 def test_a_generator_of_one_class_has_no_optimum(tmp_path):
     (tmp_path / "s.toml").write_text("[generator]\nfeatures = { a = {} }\ntruth = [200, 1]")
     with pytest.raises(NoOptimumError):
-        optimum_of(load_study(str(tmp_path / "s.toml")))
+        optimum_of(read_study(str(tmp_path / "s.toml")))
 
 
 def test_a_path_works_as_a_name_and_replays_without_its_file(install, samefit_command):
@@ -128,7 +130,7 @@ def test_a_path_works_as_a_name_and_replays_without_its_file(install, samefit_co
 def test_a_mistake_is_named(tmp_path, text, message):
     (tmp_path / "s.toml").write_text(text)
     with pytest.raises(UsageError, match=message):
-        load_study(str(tmp_path / "s.toml"))
+        read_study(str(tmp_path / "s.toml"))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +151,7 @@ def test_a_study_file_s_formula_cannot_run_python(tmp_path, monkeypatch, term):
     with pytest.raises(
         UsageError, match=r"not among a formula|cannot read the formula|wrong arguments|refused"
     ):
-        load_study("s.toml")
+        read_study("s.toml")
     assert [file.name for file in tmp_path.iterdir()] == ["s.toml"]
 
 
@@ -161,5 +163,5 @@ def test_a_refusal_does_not_quote_the_file_that_a_study_names(tmp_path, name, fo
     (tmp_path / "link.csv").symlink_to("credentials")
     (tmp_path / "s.toml").write_text(f"table = '{name}'\nformula = '{formula}'")
     with pytest.raises(UsageError, match=r"must end in|run: samefit fit") as refusal:
-        load_study(str(tmp_path / "s.toml"))
+        read_study(str(tmp_path / "s.toml"))
     assert "hunter" not in str(refusal.value)

@@ -11,17 +11,17 @@ import pytest
 
 import samefit
 from samefit.cell import Cell
+from samefit.engine.registry import load_study
+from samefit.engine.runner import Runner
+from samefit.engine.selection import select
+from samefit.engine.session import Session
 from samefit.errors import ExitStatus, OutOfMemoryError
-from samefit.plan import select
+from samefit.jobs.sweep import lane
+from samefit.jobs.sweep.journal import Journal
+from samefit.jobs.sweep.statistics import Tally, pairs_of
+from samefit.jobs.sweep.trial import SeedResult
+from samefit.oracles.dense.reference.descent import replay
 from samefit.problem import draw_problem
-from samefit.reference.replay import replay
-from samefit.registry import load_study
-from samefit.session import Session
-from samefit.sweeping import lane
-from samefit.sweeping.journal import Journal
-from samefit.sweeping.statistics import Tally, pairs_of
-from samefit.sweeping.trial import SeedResult
-from samefit.workers.loaded import fit_together
 
 CELL = Cell("logistic", "a", "mle", "tuned", "cpu", "float64", 100_000, 1)
 LOGISTIC = load_study("logistic")
@@ -29,6 +29,13 @@ LOGISTIC = load_study("logistic")
 
 def figures(sweep):
     return [replace(cell, seconds={}) for cell in sweep.cells], sweep.falls, sweep.pairs
+
+
+def tally_of(cell, seeds, results):
+    tally = Tally(cell, LOGISTIC, seeds)
+    for result in results:
+        tally.add(result)
+    return tally
 
 
 def simulated(width=1.0, accuracy=0.0, cell=CELL, seeds=1000):
@@ -46,7 +53,7 @@ def simulated(width=1.0, accuracy=0.0, cell=CELL, seeds=1000):
         )
         for it in range(seeds)
     )
-    return Tally(cell, LOGISTIC, seeds, results)
+    return tally_of(cell, seeds, results)
 
 
 def test_figures_and_their_monte_carlo_errors_are_those_of_theory():
@@ -198,11 +205,11 @@ def test_jax_s_batched_fits_are_its_single_ones():
         "tanh", impl="jax", method="sgd", device="cpu", rows=1050, epochs=2, optimizer="adam"
     )
     problems = [
-        draw_problem(selection.study_for("tanh"), "sgd", seed=it, rows=1050)[0] for it in range(3)
+        draw_problem(selection.sources["tanh"].study, "sgd", seed=it, rows=1050)[0]
+        for it in range(3)
     ]
-    with Session(selection) as session:
-        [cell] = session.cells()
-        _, paths = fit_together(session.worker(cell)[0], cell, problems)
+    with Session() as session:
+        _, paths = Runner(session, *selection.tasks).fit_together(problems)
     assert np.abs(np.subtract(paths, list(map(replay, problems)))).max() < 2e-6
 
 
@@ -219,14 +226,14 @@ def test_jax_s_batched_fits_are_its_single_ones():
 def test_a_gpu_fits_only_the_seeds_asked_for(monkeypatch, impl, mode, seeds, batches):
     sizes = []
 
-    def fit_on_a_small_card(worker, cell, problems):
+    def fit_on_a_small_card(runner, problems):
         sizes.append(len(problems))
         if len(problems) > 15:
             raise OutOfMemoryError
         return 1.0, [replay(it).astype("float32") for it in problems]
 
-    monkeypatch.setattr(lane, "fit_together", fit_on_a_small_card)
-    monkeypatch.setattr(Session, "worker", lambda *_: (SimpleNamespace(alive=True), None))
+    monkeypatch.setattr(Runner, "fit_together", fit_on_a_small_card)
+    monkeypatch.setattr(Runner, "pinned", lambda runner: runner)
     changes = {"method": "sgd", "device": "gpu", "dtype": "float32", "rows": 1000}
     cell = replace(CELL, impl=impl, mode=mode, **changes)
     with closing(lane.Lane()) as on_card:
@@ -272,4 +279,16 @@ def test_a_seed_that_was_tried_again_is_not_blamed():
         SeedResult(2, "error", "new"),
         SeedResult(1, "passed"),
     ]
-    assert "on seed 2, new" in Tally(CELL, LOGISTIC, 2, results).summary().reason
+    assert "on seed 2, new" in tally_of(CELL, 2, results).summary().reason
+
+
+def test_resuming_parses_each_line_of_the_journal_once(install, tmp_path, monkeypatch):
+    install(toy="toys:TOY")
+    options = {"method": "sgd", "rows": 200, "epochs": 1, "learning_rate": [0.1, 0.2, 0.3]}
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "keep_as", lambda *_: None)
+        samefit.sweep(seeds=4, out=tmp_path, **options)
+    parsed = []
+    counting = SimpleNamespace(loads=lambda line: parsed.append(line) or json.loads(line))
+    monkeypatch.setattr("samefit.jobs.sweep.journal.json", counting)
+    assert samefit.sweep(seeds=4, out=tmp_path, **options).resumed == len(parsed) == 12

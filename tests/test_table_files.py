@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import samefit
-from samefit import TableError, UsageError
+from samefit.errors import TableError, UsageError
 from tests.conftest import ROOT, table
 
 FORMULA = "y ~ dose + température + coating"

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import samefit
-from samefit import TableError
+from samefit.errors import TableError
 from samefit.tables.non_data import refuse_label_rows, refuse_totals
 from tests.conftest import ROOT
 

@@ -13,10 +13,10 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 import samefit
-from samefit import TableError
+from samefit.errors import TableError
 from samefit.hypothesis import Hypothesis, Layer
-from samefit.reference.optimum import newton_step
-from samefit.reference.symmetry import weights_of
+from samefit.oracles.dense.reference.optimum import newton_step
+from samefit.oracles.dense.reference.symmetry import weights_of
 from samefit.study import Data
 from tests.conftest import ROOT, table
 

@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as arrays
 
 import samefit
 from samefit.errors import ExitStatus
-from samefit.workers import wire
+from samefit.worker import wire
 
 
 def wait_for(condition):

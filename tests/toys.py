@@ -16,9 +16,9 @@ import samefit_torch
 from samefit.cell import CHOICES, OPTIMIZERS
 from samefit.contract import Backend, Implementation, Outcome
 from samefit.hypothesis import EVERY_PART
-from samefit.reference.network import deviance
-from samefit.reference.optimum import fisher_scoring
-from samefit.reference.replay import replay
+from samefit.oracles.dense.reference.descent import replay
+from samefit.oracles.dense.reference.network import deviance
+from samefit.oracles.dense.reference.optimum import fisher_scoring
 from samefit.study import Data
 
 

@@ -35,6 +35,7 @@ _FILES = b"".join(Path(it).read_bytes() for it in _STUDIES.values() if it.endswi
 
 def setup_cache() -> Cells:
     import samefit
+    from samefit.records.record import as_json_data
 
     results = samefit.run(_STUDIES.values(), out=None).cells
     # So that a series of first fits never mixes cold and warm compile caches.
@@ -45,7 +46,7 @@ def setup_cache() -> Cells:
     cells = {}
     for result in results:
         gpu = result.evidence and result.evidence.gpu
-        cell = result.to_dict() | {"gpu_disturbances": gpu.disturbances if gpu else []}
+        cell = as_json_data(result) | {"gpu_disturbances": gpu.disturbances if gpu else []}
         cells[tuple(cell[name] for name in PARAMETERS)] = cell
     return cells
 
@@ -87,19 +88,19 @@ class Fits(_Suite):
         # asv has no place for a warning, so it gets no time from a throttled or shared GPU.
         if disturbances := _passed(cells, key)["gpu_disturbances"]:
             raise NotImplementedError(disturbances[0])
+        from samefit.engine.sampler import Sampler
+
         if self.session is None:
-            from samefit.plan import select
-            from samefit.session import Session
+            from samefit.engine.selection import select
+            from samefit.engine.session import Session
 
             study, impl, method, device = key
             stack = ExitStack()
             atexit.register(stack.close)
-            self.session = stack.enter_context(
-                Session(select(_STUDIES[study], impl=impl, method=method, device=device))
-            )
+            self.session = stack.enter_context(Session())
+            [self.task] = select(_STUDIES[study], impl=impl, method=method, device=device).tasks
         if self.sampler is None:
-            [chosen] = self.session.cells()
-            self.sampler = self.session.sampler(chosen)
+            self.sampler = Sampler(self.session, self.task)
         self.watching.enter_context(self.sampler.watching())
 
     def time_fit(self, cells: Cells, *key: str) -> None:

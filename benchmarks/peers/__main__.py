@@ -8,9 +8,10 @@ import sys
 from importlib import import_module
 
 from benchmarks.peers import cells
-from samefit.commands.terminal import plain_table, show
+from samefit.cli.terminal import show
+from samefit.engine.machine import describe_machine
 from samefit.errors import CellError, ExitStatus
-from samefit.machine import describe_machine
+from samefit.records.blocks import TextTable
 
 # Each module is imported only if it is wanted, as a GPU host may lack its peers.
 _FEATURES = {"fit": "first_fit", "bayes": "posteriors", "sweep": "sweeps"}
@@ -36,13 +37,10 @@ def main() -> int:
     for name, module in _FEATURES.items():
         if everything or name in named:
             rows += import_module(f"benchmarks.peers.{module}").compare(seed, size)
-    table = plain_table(
-        "workload", "rows", "samefit", "time", "peer", "time", "ratio", "target", ""
-    )
-    for row in rows:
-        table.add_row(*row)
+    head = ["workload", "rows", "samefit", "time", "peer", "time", "ratio", "target", ""]
+    table = TextTable([head, *rows], "words")
     machine = describe_machine()
-    show(", ".join([machine["cpu"], f"{machine['cores']} cores", *machine["gpus"]]), table)
+    show(", ".join([machine.cpu, f"{machine.cores} cores", *machine.gpus]), table)
     return int(not no_gate and any("MISSED" in row for row in rows))
 
 

@@ -4,15 +4,17 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 
 from benchmarks.peers.many_features import LOGISTIC_50
 from benchmarks.peers.rounds import interleave, ratio_rows
-from samefit import registry
 from samefit.cell import DEFAULT_STUDIES, Cell
 from samefit.contract import Implementation
-from samefit.plan import Selection, select
-from samefit.session import Session
+from samefit.engine import registry
+from samefit.engine.measure import start_workers
+from samefit.engine.sampler import Sampler
+from samefit.engine.selection import Selection, select
+from samefit.engine.session import Session
+from samefit.engine.task import Task
 from samefit.study import Study
 
 _NEURAL = ("jax", "keras", "torch")
@@ -46,14 +48,15 @@ Comparison = tuple[list[str], list[str], float | None]
 
 def compare(studies: list[str], **options: str | None) -> Iterator[list[str]]:
     selection = _select(studies, **options)
-    with Session(selection) as session:
+    with Session() as session:
+        start_workers(session, selection.tasks)
         groups = defaultdict(dict)
-        for cell in session.cells():
-            if _is_compared(cell):
-                groups[cell.study, cell.rows, cell.method][_name(cell)] = cell
-        for (study, rows, method), cells in groups.items():
+        for task in selection.tasks:
+            if _is_compared(cell := task.cell):
+                groups[cell.study, cell.rows, cell.method][_name(cell)] = task
+        for (study, rows, method), tasks in groups.items():
             print(study, rows, method, file=sys.stderr)
-            for row in _compare(session, selection.studies[study], cells):
+            for row in _compare(session, selection.sources[study].study, tasks):
                 print(" ", *row, sep="  ", file=sys.stderr)  # In case the rest is cut short.
                 yield [study, f"{rows:,}", *row]
 
@@ -64,12 +67,14 @@ def _select(studies: list[str], device: str, impl: str | None, **options: str | 
         for name in _NEURAL
         if not registry.not_installed(name, registry.load_implementation(name))
     ]
-    selection = select(impl=impl or installed, mode="stock,tuned", device=device, **options)
+    implementations = select(impl=impl or installed).implementations
     names = studies or (DEFAULT_STUDIES if device == "cpu" else STUDIES)
-    return replace(
-        selection,
-        studies={it: LOGISTIC_50 if it == _FIFTY else registry.load_study(it) for it in names},
-        implementations=selection.implementations | (_PEERS if device == "cpu" else {}),
+    return select(
+        {name: LOGISTIC_50 if name == _FIFTY else name for name in names},
+        impl=implementations | (_PEERS if device == "cpu" else {}),
+        mode="stock,tuned",
+        device=device,
+        **options,
     )
 
 
@@ -103,15 +108,17 @@ def _sgd_comparisons(cells: dict[str, Cell]) -> Iterator[Comparison]:
             yield [name], [_COMPILED_FIT], None
 
 
-def _compare(session: Session, study: Study, cells: dict[str, Cell]) -> Iterator[list[str]]:
-    cell, samplers = next(iter(cells.values())), {}
+def _compare(session: Session, study: Study, tasks: dict[str, Task]) -> Iterator[list[str]]:
+    cells = {name: task.cell for name, task in tasks.items()}
+    task, samplers = next(iter(tasks.values())), {}
+    cell = task.cell
     if cell.method == "sgd":
         comparisons = list(_sgd_comparisons(cells))
     else:
         from benchmarks.peers import classical  # It needs scikit-learn and statsmodels.
 
         samplers = dict(
-            classical.contenders(study, session.judge(cell), cell.seed, session.threads)
+            classical.contenders(study, session.oracle(task), cell.seed, session.threads)
         )
         gpu_target = _GPU_MLE_TARGET if cell.study == _FIFTY else None
         target = gpu_target if cell.setup.on_gpu else _MLE_TARGET
@@ -120,7 +127,7 @@ def _compare(session: Session, study: Study, cells: dict[str, Cell]) -> Iterator
     names = dict.fromkeys(name for ours, theirs, _ in comparisons for name in ours + theirs)
     with ExitStack() as loaded:
         fits = {
-            name: loaded.enter_context(session.sampler(cells[name]))
+            name: loaded.enter_context(Sampler(session, tasks[name]))
             for name in names
             if name in cells
         }

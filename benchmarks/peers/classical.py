@@ -15,8 +15,8 @@ from statsmodels.discrete.discrete_model import Logit, MNLogit
 from threadpoolctl import ThreadpoolController
 
 from benchmarks.peers.rounds import Sampler
-from samefit.checks.judge import Judge
 from samefit.hypothesis import Array, pack
+from samefit.oracles.dense.oracle import DenseOracle
 from samefit.study import Study
 
 # Before any thread pools are listed. A GPU host may lack it.
@@ -55,12 +55,12 @@ def _statsmodels(method: str, design: Array, y: Array, tolerance: float) -> Arra
 class _Bench:
     """Times any library on one judge's problem. A wrong answer takes for ever."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge, self._controller = judge, ThreadpoolController()
+    def __init__(self, oracle: DenseOracle) -> None:
+        self._oracle, self._controller = oracle, ThreadpoolController()
         self._verdicts: dict[bytes, bool] = {}
 
     def sampler(self, solve: Solve, tolerance: float, layout: str, threads: int) -> Sampler:
-        x, y = self._judge.problem.x, self._judge.problem.y
+        x, y = self._oracle.problem.x, self._oracle.problem.y
         if solve.func is _statsmodels:
             x = np.column_stack([x, np.ones(len(x))])
         x = np.asarray(x, order=layout)
@@ -91,42 +91,44 @@ class _Bench:
 
     def _is_right(self, weights: Array) -> bool:
         if weights.tobytes() not in self._verdicts:
-            verdict = self._judge.check(weights[None], refit=None)
+            verdict = self._oracle.check(weights[None], refit=None)
             self._verdicts[weights.tobytes()] = not verdict.failure
         return self._verdicts[weights.tobytes()]
 
 
-def contenders(study: Study, judge: Judge, seed: int, cores: int) -> Iterator[tuple[str, Sampler]]:
+def contenders(
+    study: Study, oracle: DenseOracle, seed: int, cores: int
+) -> Iterator[tuple[str, Sampler]]:
     """For each library, a function that times one verified fit at its best settings.
 
     Its solver is chosen on a pilot problem, which may have fewer rows, and the rest on all.
     """
-    pilot = judge
-    if len(judge.problem.y) > 2 * _PILOT_ROWS:
-        pilot = Judge(study, "mle", seed=seed, rows=_PILOT_ROWS)
+    pilot = oracle
+    if len(oracle.problem.y) > 2 * _PILOT_ROWS:
+        pilot = DenseOracle(study, "mle", seed=seed, rows=_PILOT_ROWS)
     libraries = {
         "scikit-learn": (_scikit_learn, ["lbfgs", "newton-cg", "newton-cholesky"]),
         "statsmodels": (_statsmodels, ["newton", "bfgs"]),
     }
-    if judge.problem.hypothesis.likelihood == "bernoulli":
+    if oracle.problem.hypothesis.likelihood == "bernoulli":
         libraries["glum"] = (_glum, ["irls-ls", "lbfgs"])
         if not glum:
             print("glum is not installed, so it is not among the peers", file=sys.stderr)
             del libraries["glum"]
-    bench, trial = _Bench(judge), _Bench(pilot)
+    bench, trial = _Bench(oracle), _Bench(pilot)
     chosen = {}
     for library, (function, names) in libraries.items():
         solvers = [partial(function, name) for name in names]
         usable = {it: tol for it in solvers if (tol := trial.loosest(it, _TOLERANCES, 1))}
         chosen[library] = trial.fastest(usable, cores, tries=3)
-    if len(judge.problem.y) > _MOST_ROWS_FOR_EVERY_LIBRARY:
+    if len(oracle.problem.y) > _MOST_ROWS_FOR_EVERY_LIBRARY:
         seconds = {name: min(trial.sampler(*it)() for _ in range(3)) for name, it in chosen.items()}
         limit = _HOPELESS_RATIO * min(seconds.values())
         chosen = {name: settings for name, settings in chosen.items() if seconds[name] <= limit}
     for library, settings in chosen.items():
-        if pilot is not judge:
+        if pilot is not oracle:
             solve, tolerance, layout, _ = settings
-            is_large = len(judge.problem.y) > _MOST_ROWS_FOR_EVERY_LIBRARY
+            is_large = len(oracle.problem.y) > _MOST_ROWS_FOR_EVERY_LIBRARY
             tolerance = bench.loosest(solve, _TOLERANCES[tolerance >= _TOLERANCES], cores)
             settings = bench.fastest(
                 {solve: tolerance}, cores, tries=1, layouts=layout if is_large else "CF"

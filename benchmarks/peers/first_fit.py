@@ -13,15 +13,16 @@ import numpy as np
 from benchmarks.peers import classical
 from benchmarks.peers.many_features import regression
 from benchmarks.peers.rounds import interleave, ratio_rows
-from samefit.checks.judge import Judge
-from samefit.machine import usable_cores
-from samefit.reference.symmetry import weights_of
+from samefit.engine.machine import usable_cores
+from samefit.oracles.dense.oracle import DenseOracle
+from samefit.oracles.dense.reference.symmetry import weights_of
 
 _SHAPES = (100_000, 1, 2), (100_000, 50, 2), (1_000_000, 20, 2), (100_000, 20, 5)
 _TARGET = 2
 _OURS = "samefit.fit, first call"
 
-# The clock covers the standard errors and every check. As for the peers, it leaves out the import.
+# The clock covers the standard errors and every check. As for the peers, it leaves out `import
+# samefit`, but not the modules that the first call itself imports.
 _FIRST_CALL = """
 import json, sys, time
 import numpy as np
@@ -39,22 +40,22 @@ def compare(seed: int | None, rows: int | None) -> Iterator[list[str]]:
     for usual_rows, features, classes in _SHAPES:
         study = regression(rows or usual_rows, features, classes)
         print(study.summary, file=sys.stderr)
-        judge = Judge(study, "mle", seed=seed or study.seed, rows=study.rows)
-        peers = dict(classical.contenders(study, judge, seed or study.seed, usable_cores()))
+        oracle = DenseOracle(study, "mle", seed=seed or study.seed, rows=study.rows)
+        peers = dict(classical.contenders(study, oracle, seed or study.seed, usable_cores()))
         with tempfile.TemporaryDirectory() as folder:
-            np.save(Path(folder, "x.npy"), judge.problem.x)
-            np.save(Path(folder, "y.npy"), judge.problem.y)
-            seconds = interleave({_OURS: partial(_first_call, judge, folder), **peers})
+            np.save(Path(folder, "x.npy"), oracle.problem.x)
+            np.save(Path(folder, "y.npy"), oracle.problem.y)
+            seconds = interleave({_OURS: partial(_first_call, oracle, folder), **peers})
         for row in ratio_rows(seconds, [_OURS], list(peers), _TARGET):
             yield [f"{features} features, {classes} classes", f"{study.rows:,}", *row]
 
 
-def _first_call(judge: Judge, folder: str) -> float:
+def _first_call(oracle: DenseOracle, folder: str) -> float:
     command = [sys.executable, "-c", _FIRST_CALL, folder]
     seconds, estimate, errors = json.loads(
         subprocess.run(command, capture_output=True, check=True).stdout
     )
-    path = weights_of(judge.problem.hypothesis, estimate)[None]
-    verdict = judge.with_figures(judge.check(path, refit=None), path)
+    path = weights_of(oracle.problem.hypothesis, estimate)[None]
+    verdict = oracle.summarise(oracle.check(path, refit=None), path)
     right = not verdict.failure and np.allclose(errors, verdict.std_error, rtol=1e-4, atol=0)
     return seconds if right else np.inf

@@ -1,18 +1,19 @@
 """Time for 1,000 effective draws of the worst weight, warm-up counted, against NumPyro's NUTS."""
 
+import math
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 from benchmarks.peers.rounds import interleave, ratio_rows
 from samefit.contract import Implementation
-from samefit.plan import select
+from samefit.engine import registry
+from samefit.engine.runner import Runner
+from samefit.engine.selection import select
+from samefit.engine.session import Session
+from samefit.oracles.protocol import Checker
 from samefit.posterior import CHAINS
-from samefit.prepared import PreparedCell, WrongAnswerError
-from samefit.session import Session
-from samefit.units import format_seconds
+from samefit.quantities import format_seconds
 
 _TARGET = 2
 
@@ -30,22 +31,22 @@ _PEERS = {f"NumPyro NUTS ({it} warm-up, float32)": _NUTS for it in (400, 700, 10
 def compare(seed: int | None, rows: int | None) -> Iterator[list[str]]:
     for study in ("biopsy", "logistic"):
         size = rows if study == "logistic" else None
-        selection = select(study, impl="jax", method="bayes", device="cpu", seed=seed, rows=size)
-        selection = replace(selection, implementations=selection.implementations | _PEERS)
+        implementations = {"jax": registry.load_implementation("jax"), **_PEERS}
+        options = {"method": "bayes", "device": "cpu", "seed": seed, "rows": size}
         samplers, compiling = {}, {}
-        with Session(selection) as session, ExitStack() as stack:
-            for cell in session.cells():
-                print(cell, file=sys.stderr)
-                prepared = stack.enter_context(session.prepare(cell))
-                try:
-                    first, _ = prepared.first_fit()
-                except WrongAnswerError as error:
+        with Session() as session:
+            for task in select(study, impl=implementations, **options).tasks:
+                print(cell := task.cell, file=sys.stderr)
+                runner, oracle = Runner(session, task), session.oracle(task)
+                checker = oracle.checker(runner, runner.load(oracle.workload))
+                first = checker.fit()
+                if failure := checker.verify(first).failure:
                     if cell.impl not in _PEERS:
-                        raise
-                    print(f"left out, as {error}", file=sys.stderr)
+                        raise SystemExit(f"{cell} is wrong: {failure}")
+                    print(f"left out, as {failure}", file=sys.stderr)
                     continue
-                compiling[cell.impl] = first.seconds - prepared.fit().seconds
-                samplers[cell.impl] = partial(_sample, prepared)
+                compiling[cell.impl] = first.seconds - checker.fit().seconds
+                samplers[cell.impl] = partial(_sample, checker)
             seconds = interleave(samplers, rounds=3)
         named = {
             f"{name}, compiled in {format_seconds(max(compiling[name], 0.01))}": it
@@ -56,6 +57,7 @@ def compare(seed: int | None, rows: int | None) -> Iterator[list[str]]:
             yield [f"bayes on {study}", f"{cell.rows:,}", *row]
 
 
-def _sample(prepared: PreparedCell) -> float:
-    sample = prepared.fit()
-    return 1000 * sample.seconds / min(prepared.verify(sample).ess)
+def _sample(checker: Checker) -> float:
+    sample = checker.fit()
+    verdict = checker.verify(sample)
+    return math.inf if verdict.failure else 1000 * sample.seconds / min(verdict.ess)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from samefit.units import format_seconds
+from samefit.quantities import format_seconds
 
 # Times one verified answer, in seconds. A wrong answer takes for ever.
 Sampler = Callable[[], float]

@@ -12,8 +12,8 @@ from statsmodels.genmod.generalized_linear_model import GLM
 
 import samefit
 from benchmarks.peers.rounds import interleave, ratio_rows
-from samefit.machine import usable_cores
-from samefit.sweeping.local import LANE_SWITCHES
+from samefit.engine.machine import usable_cores
+from samefit.jobs.sweep.dispatch import LANE_SWITCHES
 from samefit_data.binary import LOGISTIC
 
 _SEEDS, _TARGET = 1000, 5

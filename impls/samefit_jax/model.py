@@ -7,12 +7,20 @@ import jax
 import optax
 from flax import linen
 
+from samefit.contract import look_up
+from samefit.errors import NotApplicableError
 from samefit.hypothesis import Hypothesis
 from samefit_runtime.on_jax.losses import with_sigmoid_derivative
 
 Weights = list[jax.Array]
 
-_ACTIVATIONS = {"linear": lambda sums: sums, "tanh": linen.tanh, "sigmoid": linen.sigmoid}
+_ACTIVATIONS = {
+    "linear": lambda sums: sums,
+    "tanh": linen.tanh,
+    "sigmoid": linen.sigmoid,
+    "relu": linen.relu,
+    "gelu": lambda sums: linen.gelu(sums, approximate=False),
+}
 _binary_loss = with_sigmoid_derivative(optax.sigmoid_binary_cross_entropy)
 
 
@@ -39,10 +47,12 @@ class Model:
                 return optax.l2_loss(linen.sigmoid(logits[:, 0]), y.astype(x.dtype)).mean()
             case "hinge":
                 return optax.hinge_loss(logits[:, 0], 2 * y.astype(x.dtype) - 1).mean()
-        if not self.tuned:
-            return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
-        one_hot = jax.nn.one_hot(y, logits.shape[1], dtype=x.dtype, axis=0)
-        return optax.softmax_cross_entropy(logits.T, one_hot, axis=0).mean()
+            case "categorical" if not self.tuned:
+                return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+            case "categorical":
+                one_hot = jax.nn.one_hot(y, logits.shape[1], dtype=x.dtype, axis=0)
+                return optax.softmax_cross_entropy(logits.T, one_hot, axis=0).mean()
+        raise NotApplicableError(f"it has no {self.hypothesis.likelihood} likelihood")
 
     def _logits(self, weights: Weights, x: jax.Array) -> jax.Array:
         for index, layer in enumerate(self.hypothesis.layers):
@@ -52,7 +62,7 @@ class Model:
                 layer.units, param_dtype=x.dtype, dot_general=_narrow_product if narrow else None
             )
             sums = dense.apply({"params": {"kernel": kernel, "bias": bias}}, x)
-            x = _ACTIVATIONS[layer.activation](sums)
+            x = look_up(_ACTIVATIONS, layer.activation, "activation")(sums)
         return x
 
 

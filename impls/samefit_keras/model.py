@@ -6,11 +6,29 @@ from typing import Any, ClassVar, TypeVar
 import keras
 from keras import ops
 
+from samefit.contract import look_up
 from samefit.errors import NotApplicableError
 from samefit.hypothesis import Hypothesis
 
 KerasLoss = Callable[[Any, Any], Any]
 _Result = TypeVar("_Result")
+
+
+def _gelu(sums: Any) -> Any:
+    """Return Keras's GELU, except in float64 on TensorFlow, which rounds its √2 through float32."""
+    if (keras.backend.backend(), keras.config.floatx()) == ("tensorflow", "float64"):
+        return sums * (1 + ops.erf(sums * 0.5**0.5)) / 2
+    return keras.activations.gelu(sums)
+
+
+# Listed, since a name that Keras happens to know need not be the function that samefit means.
+_ACTIVATIONS = {
+    "linear": keras.activations.linear,
+    "tanh": keras.activations.tanh,
+    "sigmoid": keras.activations.sigmoid,
+    "relu": keras.activations.relu,
+    "gelu": _gelu,
+}
 
 
 class Network(keras.Sequential):
@@ -30,7 +48,7 @@ def build_model(hypothesis: Hypothesis, *, tuned: bool, regulariser: Any = None)
         model.add(
             dense(
                 layer.units,
-                layer.activation,
+                look_up(_ACTIVATIONS, layer.activation, "activation"),
                 kernel_initializer="zeros",
                 kernel_regularizer=regulariser,
             )
@@ -70,8 +88,10 @@ def build_loss(hypothesis: Hypothesis, *, sparse: bool = True) -> KerasLoss:
             case "hinge":
                 return ops.mean(ops.relu(1 - (2 * labels - 1) * logits))
             case "squared-error":
-                logits = ops.sigmoid(logits)
-        return ops.mean(keras.losses.mean_squared_error(labels, logits)) * (outputs / 2)
+                return ops.mean(keras.losses.mean_squared_error(labels, ops.sigmoid(logits))) / 2
+            case "gaussian":
+                return ops.mean(keras.losses.mean_squared_error(labels, logits)) * (outputs / 2)
+        raise NotApplicableError(f"it has no {hypothesis.likelihood} likelihood")
 
     return loss
 

@@ -1,24 +1,36 @@
 """A recipe as a Keras optimiser and regulariser."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import numpy as np
-from keras import ops
+from keras import ops, optimizers
 
+from samefit.contract import look_up
 from samefit.study import Recipe
 
 
+def _adam(recipe: Recipe) -> dict[str, Any]:
+    betas = {"beta_1": _exact(recipe.beta1), "beta_2": _exact(recipe.beta2)}
+    return betas | {"epsilon": recipe.epsilon}
+
+
+_OPTIMISERS: dict[str, Callable[[float, Recipe], Any]] = {
+    "sgd": lambda rate, recipe: optimizers.SGD(rate),
+    "momentum": lambda rate, recipe: optimizers.SGD(rate, _exact(recipe.momentum)),
+    "nesterov": lambda rate, recipe: optimizers.SGD(rate, _exact(recipe.momentum), nesterov=True),
+    "adam": lambda rate, recipe: optimizers.Adam(rate, **_adam(recipe)),
+    "rmsprop": lambda rate, recipe: optimizers.RMSprop(rate, recipe.rho, epsilon=recipe.epsilon),
+    "adamw": lambda rate, recipe: optimizers.AdamW(
+        rate, _exact(recipe.weight_decay), **_adam(recipe)
+    ),
+}
+
+
 def build_optimiser(recipe: Recipe, variables: list[Any]) -> Any:
-    rate = recipe.learning_rate
-    if recipe.optimizer == "adam":
-        betas = _exact(recipe.beta1), _exact(recipe.beta2)
-        optimiser = keras.optimizers.Adam(rate, *betas, epsilon=recipe.epsilon)
-    elif recipe.optimizer == "rmsprop":
-        optimiser = keras.optimizers.RMSprop(rate, recipe.rho, epsilon=recipe.epsilon)
-    else:
-        momentum = _exact(recipe.momentum) if recipe.momentum else 0.0
-        optimiser = keras.optimizers.SGD(rate, momentum, recipe.optimizer == "nesterov")
+    """Return the recipe's optimiser, with its state made for these variables."""
+    optimiser = look_up(_OPTIMISERS, recipe.optimizer, "optimiser")(recipe.learning_rate, recipe)
     optimiser.build(variables)
     return optimiser
 

@@ -7,7 +7,7 @@ from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 
 from samefit.cell import Cell
-from samefit.contract import Backend, Fit, Outcome
+from samefit.contract import Backend, Fit, Outcome, look_up
 from samefit.errors import NotApplicableError
 from samefit.hypothesis import Array
 from samefit.problem import Problem
@@ -22,7 +22,7 @@ class StatsmodelsBackend(Backend):
                 raise NotApplicableError("statsmodels fits hidden layers for a 0/1 response only")
             return lambda: Outcome(fit_network(problem)[None], "cpu")
         design = _design(problem)
-        estimator = _ESTIMATORS[problem.hypothesis.likelihood]
+        estimator = look_up(_ESTIMATORS, problem.hypothesis.likelihood, "likelihood")
         return lambda: Outcome(estimator(design, problem.y).reshape(1, -1), "cpu")
 
     def mean_loss(self, problem: Problem, weights: Array) -> float | None:

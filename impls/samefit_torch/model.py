@@ -6,9 +6,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from samefit.contract import look_up
+from samefit.errors import NotApplicableError
 from samefit.hypothesis import Hypothesis
 
-_ACTIVATIONS = {"linear": nn.Identity, "tanh": nn.Tanh, "sigmoid": nn.Sigmoid}
+_ACTIVATIONS = {
+    "linear": nn.Identity,
+    "tanh": nn.Tanh,
+    "sigmoid": nn.Sigmoid,
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+}
 
 
 class Model(nn.Module):
@@ -21,7 +29,8 @@ class Model(nn.Module):
         self.layers = nn.Sequential()
         for layer, shape in zip(hypothesis.layers, hypothesis.shapes[::2], strict=True):
             linear = _NarrowLinear if tuned and layer.is_narrow(shape[0]) else nn.Linear
-            self.layers.extend([linear(*shape), _ACTIVATIONS[layer.activation]()])
+            activation = look_up(_ACTIVATIONS, layer.activation, "activation")
+            self.layers.extend([linear(*shape), activation()])
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         logits = self.layers(x)
@@ -36,11 +45,12 @@ class Model(nn.Module):
                 return functional.relu(1 - (2 * y - 1) * logits[:, 0]).mean()
             case "categorical" if not self.tuned:
                 return functional.cross_entropy(logits, y)
-        # With the classes first, the compiled loops run along the many rows.
-        one_hot = (y == torch.arange(logits.shape[1], device=y.device)[:, None]).to(x.dtype)
-        if self.hypothesis.likelihood == "one-vs-rest":
-            return functional.binary_cross_entropy_with_logits(logits.T, one_hot) * len(one_hot)
-        return functional.cross_entropy(logits.T[None], one_hot[None])
+            case "categorical":
+                return functional.cross_entropy(logits.T[None], _one_hot(y, logits)[None])
+            case "one-vs-rest":
+                loss = functional.binary_cross_entropy_with_logits(logits.T, _one_hot(y, logits))
+                return loss * logits.shape[1]
+        raise NotApplicableError(f"it has no {self.hypothesis.likelihood} likelihood")
 
     def state_for(self, weights: Sequence[Tensor]) -> dict[str, Tensor]:
         """Unpacked weights as a state dict. PyTorch stores each kernel as (outputs, inputs)."""
@@ -49,6 +59,11 @@ class Model(nn.Module):
 
     def loss_at(self, weights: Sequence[Tensor], x: Tensor, y: Tensor) -> Tensor:
         return torch.func.functional_call(self, self.state_for(weights), (x, y))
+
+
+def _one_hot(y: Tensor, logits: Tensor) -> Tensor:
+    """Return labels as (classes, rows), so that the compiled loops run along the many rows."""
+    return (y == torch.arange(logits.shape[1], device=y.device)[:, None]).to(logits.dtype)
 
 
 class _NarrowLinear(nn.Linear):

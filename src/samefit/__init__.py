@@ -1,21 +1,19 @@
-"""Fit one hypothesis in several frameworks, prove that they agree, then time them."""
+"""Fit one model in several frameworks, prove that they agree, and only then time them."""
 
-import contextlib
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from samefit.errors import InstallError, TableError, UsageError
 
 if TYPE_CHECKING:
-    from samefit.comparison.bisection import bisect
-    from samefit.comparison.driver import compare
-    from samefit.divergence.driver import diff
-    from samefit.history.frame import load_runs
-    from samefit.repetition import replay
-    from samefit.results import Run
-    from samefit.runner import run
-    from samefit.sweeping.driver import sweep
+    from samefit.jobs.compare.bisection import bisect
+    from samefit.jobs.compare.driver import compare
+    from samefit.jobs.compare.replay import replay
+    from samefit.jobs.diff import diff
+    from samefit.jobs.run import run
+    from samefit.jobs.sweep.driver import sweep
+    from samefit.records.export import load_runs
+    from samefit.records.run import Run
     from samefit.tables.fitting import fit
     from samefit.tables.result import Fit
 
@@ -38,27 +36,25 @@ __all__ = [
 __version__ = "0.1.0"
 
 # Imported on first use, so that `samefit --help` and workers do not load the whole harness.
-_HOMES = {
+_MODULES = {
     "Fit": "samefit.tables.result",
-    "Run": "samefit.results",
-    "bisect": "samefit.comparison.bisection",
-    "compare": "samefit.comparison.driver",
-    "diff": "samefit.divergence.driver",
+    "Run": "samefit.records.run",
+    "bisect": "samefit.jobs.compare.bisection",
+    "compare": "samefit.jobs.compare.driver",
+    "diff": "samefit.jobs.diff",
     "fit": "samefit.tables.fitting",
-    "load_runs": "samefit.history.frame",
-    "replay": "samefit.repetition",
-    "run": "samefit.runner",
-    "sweep": "samefit.sweeping.driver",
+    "load_runs": "samefit.records.export",
+    "replay": "samefit.jobs.compare.replay",
+    "run": "samefit.jobs.run",
+    "sweep": "samefit.jobs.sweep.driver",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'samefit' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
-# Where NumPy is loaded already, `fit` adds little to this import, but much to its own first call.
-if "numpy" in sys.modules:
-    with contextlib.suppress(ImportError):  # A worker's Python may have nothing else.
-        import_module(_HOMES["fit"])
+def __dir__() -> list[str]:
+    return __all__

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self
 
+from samefit.recipe import OPTIMISERS
+
 Status = Literal["passed", "failed", "error", "skipped"]
 Progress = Callable[[str], object]
 
@@ -13,7 +15,7 @@ MODES = ("stock", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")
 PRECISIONS = ("full", "tf32")
-OPTIMIZERS = ("sgd", "momentum", "nesterov", "adam", "rmsprop")
+OPTIMIZERS = tuple(OPTIMISERS)
 CHOICES = ("tf32", "deterministic")
 
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
@@ -21,6 +23,10 @@ DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64", "bayes": "float64"}
 DEFAULT_OUT = "reports"
 DEFAULT_THRESHOLD = "5%"
 DEFAULT_TIMEOUT_SECONDS = 600
+
+
+def no_progress(step: str) -> None:
+    """Report nothing. This is the default wherever a `Progress` function is taken."""
 
 
 def kind_of(device: str) -> str:

@@ -1,18 +1,18 @@
 """What an implementation gives the harness. The harness owns every clock, metric and verdict."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from samefit.cell import DEVICES, DTYPES, METHODS, Cell, Setup
-from samefit.errors import NotProfiledError
-from samefit.hypothesis import Array
+from samefit.errors import NotApplicableError, NotProfiledError
+from samefit.hypothesis import Array, Hypothesis
 from samefit.problem import Problem
-from samefit.study import Recipe
+from samefit.recipe import OPTIMISERS, Recipe
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ class Outcome:
     def after_earlier(self, path: Array) -> Array:
         return np.vstack([*self.earlier(), path]) if self.earlier else path
 
+
+_Entry = TypeVar("_Entry")
 
 Fit = Callable[[], Outcome]
 Kernels = list[tuple[float, float]]  # Each one's start and duration, in nanoseconds.
@@ -65,8 +67,11 @@ class Backend:
         """For `samefit doctor`: what some cells need but lack, each with its mend."""
         return []
 
-    def prepare(self, problem: Problem, cell: Cell) -> Fit:
+    def prepare(self, problem: Any, cell: Cell) -> Fit:
         """Move the data to the device, with `transfer`; this is timed as `load`.
+
+        `problem` is a workload of a kind that the implementation names in `workloads`. For the
+        dense studies, that is a `samefit.problem.Problem`.
 
         Each call of the result is timed too. It starts from the problem's starting weights and
         runs the whole fit; the first call also compiles. Raise `CellError` rather than use
@@ -141,6 +146,7 @@ class Implementation:
     `parts` are the activations and likelihoods that it can build. `gpu_requirement` is what pip
     installs for a GPU, or the builds to choose among, newest first. `batches_seeds` says for which
     cells `Backend.fit_together` is quicker than fits in turn.
+    `workloads` are the kinds that it can fit.
 
     If a `tuned` cell crashes, it is tried again with the `switches` of `stock`.
     """
@@ -158,11 +164,23 @@ class Implementation:
     switches: Callable[[Setup], Mapping[str, str]] = field(default=lambda setup: {})
     optimizers: tuple[str, ...] = ("sgd",)
     has_l2: bool = False
-    parts: tuple[str, ...] = ("linear", "tanh", "bernoulli", "categorical")
+    parts: Container[str] = ("linear", "tanh", "bernoulli", "categorical")
     epsilon_places: Mapping[str, str] = field(default_factory=dict)
     batches_seeds: Callable[[Cell], bool] = field(default=lambda cell: False)
+    workloads: tuple[str, ...] = ("dense",)
 
     def own(self, recipe: Recipe) -> Recipe:
-        """The recipe, with this implementation's own formula."""
-        place = self.epsilon_places.get(recipe.optimizer, recipe.epsilon_place)
-        return replace(recipe, epsilon_place=place)
+        """Return the recipe with ε where this implementation's formula has it."""
+        formula = OPTIMISERS[recipe.optimizer].variant_of or recipe.optimizer
+        return replace(recipe, epsilon_place=self.epsilon_places.get(formula, recipe.epsilon_place))
+
+    def lacking_part(self, hypothesis: Hypothesis) -> str | None:
+        """Return an activation or likelihood of the hypothesis that it cannot build, if any."""
+        return next((part for part in sorted(hypothesis.parts) if part not in self.parts), None)
+
+
+def look_up(table: Mapping[str, _Entry], name: str, kind: str) -> _Entry:
+    """Return a backend's entry for a `kind` of name, such as an "optimiser", or skip the cell."""
+    if name not in table:
+        raise NotApplicableError(f"it has no {name} {kind}, only {', '.join(table)}")
+    return table[name]

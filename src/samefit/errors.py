@@ -10,6 +10,7 @@ class ExitStatus(IntEnum):
     BAD_USAGE = 2
     NO_VERDICT = 3
     INTERRUPTED = 130
+    TERMINATED = 143
 
 
 class UsageError(ValueError):

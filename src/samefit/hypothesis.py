@@ -4,33 +4,37 @@ Weights travel in two forms. *Unpacked* is `[W1, b1, W2, b2, ...]`, with each W 
 (inputs, outputs). *Packed* is the same arrays flattened and joined into one vector.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from math import prod
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
-Activation = Literal["linear", "tanh", "sigmoid"]
-Likelihood = Literal[
-    "bernoulli", "categorical", "gaussian", "one-vs-rest", "squared-error", "hinge"
-]
-LIKELIHOOD_OF_FAMILY: dict[str, Likelihood] = {
+LIKELIHOOD_OF_FAMILY: dict[str, str] = {
     "binomial": "bernoulli",
     "multinomial": "categorical",
     "gaussian": "gaussian",
 }
-EVERY_PART = (*get_args(Activation), *get_args(Likelihood))
+
+
+class _EveryName:
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+# For the `parts` of an implementation whose backend itself refuses what it lacks.
+EVERY_PART: Container[str] = _EveryName()
 
 
 @dataclass(frozen=True)
 class Layer:
     units: int
-    activation: Activation = "linear"
+    activation: str = "linear"
 
     def is_narrow(self, inputs: int) -> bool:
         """Whether fused elementwise products beat a matrix library, which first packs its tiles."""
@@ -49,7 +53,7 @@ class Hypothesis:
 
     features: int
     layers: tuple[Layer, ...]
-    likelihood: Likelihood
+    likelihood: str
 
     def __post_init__(self) -> None:
         if not self.layers:
@@ -113,12 +117,6 @@ class Hypothesis:
     def in_kernels(self) -> Array:
         """For each packed position, whether it is a weight and not a bias."""
         return pack([np.full(shape, len(shape) == 2) for shape in self.shapes])
-
-    def name_of(self, position: int) -> str:
-        """A packed position as an index into the unpacked arrays, such as `W2[0, 3]`."""
-        array = next(index for index, span in enumerate(self.spans) if position < span.stop)
-        indices = np.unravel_index(position - self.spans[array].start, self.shapes[array])
-        return f"{self.array_names[array]}[{', '.join(map(str, indices))}]"
 
     @property
     def array_names(self) -> list[str]:

@@ -1,19 +1,23 @@
 """A problem: a study made concrete by a seed. All randomness of a fit is drawn here."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from samefit.hypothesis import Array, Hypothesis, pack
-from samefit.study import Data, Recipe, Study
+from samefit.posterior import CHAINS
+from samefit.recipe import Recipe
+from samefit.study import Data, Study
+from samefit.workload import BaseWorkload
 
 FURTHER_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(BaseWorkload):
     """`start` is the packed starting weights. `order` has one line of row numbers per epoch.
 
     For `mle`, a `penalty` P adds `w @ P @ w / 2` to the mean loss, over the identified weights.
@@ -39,6 +43,36 @@ class Problem:
         """The starting weights, unpacked."""
         return self.hypothesis.unpack(self.start)
 
+    @property
+    def state(self) -> dict[str, Array]:
+        return dict(zip(self.hypothesis.array_names, self.weights, strict=True))
+
+    @property
+    def size(self) -> int:
+        return self.hypothesis.size
+
+    @property
+    def checkpoints(self) -> list[int]:
+        """The last step of each epoch."""
+        return [epoch * self.steps_per_epoch for epoch in range(1, len(self.order) + 1)]
+
+    def path_shape(self, method: str) -> tuple[int, int]:
+        lines = {"sgd": len(self.order), "mle": 1, "bayes": CHAINS * self.draws}
+        return lines[method], self.size
+
+    @property
+    def timeouts_per_fit(self) -> int:
+        """A user's function is called anew for each stretch."""
+        return len(self.order) if self.in_stretches else 1
+
+    def to_message(self) -> dict[str, Any]:
+        return vars(self) | {"hypothesis": asdict(self.hypothesis), "recipe": asdict(self.recipe)}
+
+    @classmethod
+    def from_message(cls, message: dict[str, Any]) -> Self:
+        hypothesis = Hypothesis.from_json(message.pop("hypothesis"))
+        return cls(hypothesis, Recipe(**message.pop("recipe")), **message)
+
     def y_as(self, floats: DTypeLike, integers: DTypeLike) -> Array:
         """A copy of the response, in the dtype for its kind."""
         return self.y.astype(floats if self.y.dtype.kind == "f" else integers, order="C")
@@ -51,7 +85,7 @@ class Problem:
     def steps(self) -> int:
         return len(self.order) * self.steps_per_epoch
 
-    def first_steps(self, most: int) -> "Problem":
+    def first_steps(self, most: int) -> Self:
         """Return the start of this problem: as many whole epochs as fit, or part of the first."""
         epochs = max(1, most // self.steps_per_epoch)
         return replace(self, order=self.order[:epochs, : most * self.recipe.batch_size])

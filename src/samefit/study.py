@@ -1,7 +1,7 @@
 """A study: a named data set, hypothesis and recipe, with the true weights where they are known."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,9 +10,13 @@ import numpy as np
 from samefit.cell import EVERY_METHOD
 from samefit.hypothesis import Array, Hypothesis
 from samefit.posterior import PRIOR_SD
+from samefit.recipe import Recipe
 
 if TYPE_CHECKING:
     from samefit.claim import Claim
+
+
+__all__ = ["Data", "Published", "Recipe", "Scaling", "Study", "table_drawer"]
 
 
 class Data(NamedTuple):
@@ -23,48 +27,6 @@ class Data(NamedTuple):
 
     x: Array
     y: Array
-
-
-EPSILON_PLACES = {
-    "outside": "ε is added to the root of the mean squared gradient",
-    "inside": "ε is added under the root",
-    "uncorrected": "ε is added before the bias correction",
-}
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Steps on the batch's mean loss, plus `l2 / 2` times the squares of all weights but biases.
-
-    A short last batch is a full step. `momentum` is for "momentum" and "nesterov", the betas for
-    "adam", `rho` for "rmsprop", and `epsilon` for both of those. docs/optimisers.md has the rules.
-    """
-
-    learning_rate: float
-    batch_size: int
-    epochs: int
-    optimizer: str = "sgd"
-    l2: float = 0.0
-    momentum: float = 0.0
-    beta1: float = 0.9
-    beta2: float = 0.999
-    rho: float = 0.9
-    epsilon: float = 1e-8
-    epsilon_place: str = "outside"
-
-    @property
-    def is_adaptive(self) -> bool:
-        return self.optimizer in ("adam", "rmsprop")
-
-    @property
-    def has_state(self) -> bool:
-        return self.optimizer != "sgd"
-
-    def __str__(self) -> str:
-        words = [self.optimizer, f"rate {self.learning_rate:g}"]
-        words += [f"momentum {self.momentum:g}"] * bool(self.momentum)
-        words += [f"ε {self.epsilon:g}"] * self.is_adaptive + [f"L2 {self.l2:g}"] * bool(self.l2)
-        return ", ".join([*words, f"batches of {self.batch_size:,}", f"{self.epochs} epochs"])
 
 
 @dataclass(frozen=True)
@@ -138,22 +100,6 @@ class Study:
             return np.eye(len(offset)), offset
         offset[0] = self.scaling.origin
         return self.scaling.matrix(len(offset) // (self.hypothesis.features + 1)), offset
-
-    def describe(self, *, seed: int, rows: int) -> dict[str, Any]:
-        """The study as plain data. Published results hold only for the default rows."""
-        same_rows = rows == self.rows and (self.is_table or seed == self.seed)
-        return {
-            "summary": self.summary,
-            "remark": self.remark,
-            "hypothesis": asdict(self.hypothesis),
-            "recipe": asdict(self.recipe),
-            "seed": seed,
-            "rows": rows,
-            "terms": self.terms,
-            "truth": self.truth,
-            "published": [asdict(result) for result in self.published if same_rows],
-            "definition": self.definition,
-        }
 
 
 def table_drawer(

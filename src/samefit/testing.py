@@ -1,32 +1,81 @@
 """samefit's check, for your own test suite."""
 
-import os
-from typing import Any
-
-from samefit.cell import DEFAULT_STUDIES
-from samefit.divergence.driver import diff
-from samefit.divergence.record import Diff
-from samefit.divergence.sides import REFERENCE
-from samefit.workers.function_fit import Function, FunctionProblem
+from samefit.cell import DEFAULT_STUDIES, Progress, no_progress
+from samefit.engine.selection import Name, cell_options
+from samefit.engine.sides import REFERENCE, SideName
+from samefit.errors import ExitStatus
+from samefit.jobs.diff import diff
+from samefit.quantities import Number
+from samefit.records.diff import Diff
+from samefit.records.store import Location
+from samefit.worker.functions import Function, FunctionProblem
 
 __all__ = ["FunctionProblem", "assert_same_fit"]
 
 
 def assert_same_fit(
-    fit: str | Function,
-    study: str | os.PathLike[str] = DEFAULT_STUDIES[0],
+    fit: SideName,
+    study: Name = DEFAULT_STUDIES[0],
     *,
-    against: str | Function = REFERENCE,
-    **options: Any,
+    against: SideName = REFERENCE,
+    impl: str | Function | None = None,
+    mode: str | None = None,
+    device: str | None = None,
+    dtype: str | None = None,
+    rows: Number | None = None,
+    seed: Number | None = None,
+    optimizer: str | None = None,
+    learning_rate: Number | None = None,
+    batch_size: Number | None = None,
+    epochs: Number | None = None,
+    l2: Number | None = None,
+    momentum: Number | None = None,
+    epsilon: Number | None = None,
+    weight_decay: Number | None = None,
+    depth: Number | None = None,
+    out: Location | None = None,
+    threads: Number | None = None,
+    timeout: Number | None = None,
+    progress: Progress = no_progress,
 ) -> Diff:
-    """Raise AssertionError, with the step and the cause, unless `fit` follows the reference.
+    """Assert that some training code gives the right fit, at every step.
 
-    An exception in `fit` passes through with its traceback. `options` are those of `samefit.diff`,
-    and nothing is stored unless `out` is among them.
+    Args:
+        fit: A function, which is called in this process, or any other side of `samefit.diff`.
+        study: A name, or the path of a study file.
+        against: The side that it must agree with. The default is the float64 reference.
+        impl: What a side such as a revision runs. The default is the other side's.
+        mode: "stock" is a framework's usual loop, and "tuned", the default, a compiled one.
+        device: "cpu", the default, "gpu", or one GPU such as "gpu:1".
+        dtype: "float32", the default, or "float64".
+        rows: The size of the data. The default is the study's.
+        seed: Draws the data, the starting weights and the batch order.
+        optimizer: Replaces the study's, such as with "adam". See docs/optimisers.md.
+        learning_rate: The default is the study's, or one that suits `optimizer`.
+        batch_size: Rows in each step.
+        epochs: Passes over the rows.
+        l2: A penalty on the squared weights.
+        momentum: For momentum and nesterov.
+        epsilon: For the adaptive optimisers.
+        weight_decay: For adamw.
+        depth: The layers of the study `chain`.
+        out: A folder in which to store the result.
+        threads: For each framework. The default is every usable core.
+        timeout: Seconds for any one call. The default is 60 for functions, and otherwise 600.
+        progress: Called with a line of text before each step.
+
+    Returns:
+        What `samefit.diff` found.
+
+    Raises:
+        AssertionError: With the first wrong step and its cause. An exception in `fit` itself passes
+            through with its traceback.
     """
+    options = cell_options(locals())
     __tracebackhide__ = True  # pytest then shows the caller's line.
-    options.setdefault("out", None)
-    found = diff(fit, against, study, **options)
-    if not found.same:
+    found = diff(
+        fit, against, study, out=out, threads=threads, timeout=timeout, progress=progress, **options
+    )
+    if found.outcome != ExitStatus.OK:
         raise AssertionError(str(found))
     return found

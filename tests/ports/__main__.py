@@ -11,9 +11,9 @@ from importlib import import_module
 import numpy as np
 
 import samefit
-from samefit.plan import select
+from samefit.engine.selection import select
 from samefit.problem import draw_problem
-from samefit.workers.function_fit import FunctionFit
+from samefit.worker.functions import FunctionFit
 from tests.ports.faults import Fault, draw_faults
 
 FAINT = "faults within rounding at their first step"
@@ -35,13 +35,13 @@ def draw_options(random):
 
 def planted(port, random, study, kinds):
     options = draw_options(random)
-    chosen = select(study, **options).study_for(study)
+    chosen = select(study, **options).sources[study].study
     problem, _ = draw_problem(chosen, "sgd", seed=options["seed"], rows=options["rows"])
     for fault in draw_faults(random, problem):
         if fault.kind not in getattr(port, "IMPOSSIBLE", ()) and fault.kind in (
             kinds or [fault.kind]
         ):
-            changed = select(study, **options | fault.options).study_for(study).recipe
+            changed = select(study, **options | fault.options).sources[study].study.recipe
             faint = is_faint(port, fault, replace(problem, recipe=changed))
             group = "listed faults" if fault.cause else "other faults"
             yield FAINT if faint else group, fault, options | fault.options

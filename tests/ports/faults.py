@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from samefit.oracles.dense.reference.descent import Descent
 from samefit.problem import Problem
-from samefit.reference.descent import Descent
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from samefit.claim import Answer, Claim, Figure, Line
 from samefit.hypothesis import Array, Hypothesis, Layer
-from samefit.reference import network
-from samefit.reference.replay import replay
+from samefit.oracles.dense.reference import network
+from samefit.oracles.dense.reference.descent import replay
 from samefit.study import Data, Recipe, Study
 from samefit_data.binary import LOGISTIC
 

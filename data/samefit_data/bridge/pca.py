@@ -8,7 +8,7 @@ from scipy.linalg import subspace_angles
 
 from samefit.claim import Answer, Claim, Figure, Line
 from samefit.hypothesis import Array, Hypothesis, Layer
-from samefit.reference import network
+from samefit.oracles.dense.reference import network
 from samefit.study import Data, Recipe, Study
 
 _SPREADS, _KEPT = np.array([2, 1.5, 1.1, 0.6, 0.5, 0.45, 0.4, 0.35]), 3

@@ -4,8 +4,8 @@ import numpy as np
 
 from samefit.claim import Answer, Line
 from samefit.hypothesis import Array
+from samefit.oracles.dense.reference import network
 from samefit.problem import Problem
-from samefit.reference import network
 
 _POINTS = 30
 

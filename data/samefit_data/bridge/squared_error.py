@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from samefit.claim import Answer, Claim, Figure, Line
 from samefit.hypothesis import Array
-from samefit.reference.replay import replay
+from samefit.oracles.dense.reference.descent import replay
 from samefit.tables.fitting import fit
 from samefit_data.binary import LOGISTIC
 

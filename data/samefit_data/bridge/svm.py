@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from importlib.util import find_spec
 
 import numpy as np
 
 from samefit.claim import Answer, Claim, Figure, Line
+from samefit.errors import CellError
 from samefit.hypothesis import Array, Hypothesis, Layer
 from samefit.study import Data, Recipe, Study
 from samefit.tables.fitting import fit
@@ -43,6 +45,8 @@ class _ReachesTheSvm(Claim):
     def measure(self, answer: Answer) -> dict[str, tuple[float, float]]:
         if not self.problem.recipe.l2 or np.ptp(self.problem.y) == 0:
             return {}
+        if not find_spec("sklearn"):
+            raise CellError("its claim is checked by scikit-learn: pip install scikit-learn")
         excess = self._objective(answer.estimate) / self._objective(self._svm) - 1
         return {"relative_gap_in_the_objective": (abs(excess), _EXCESS)}
 

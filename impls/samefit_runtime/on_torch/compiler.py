@@ -8,7 +8,6 @@ import hashlib
 import os
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -129,7 +128,7 @@ def _load(package: Path) -> Function:
 
 
 def _compiler_name() -> str:
-    return os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
+    return os.environ.get("CXX", "g++")
 
 
 def _toolchain() -> tuple[object, ...]:

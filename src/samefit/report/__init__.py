@@ -1,1 +1,1 @@
-"""A stored run and its history, as an HTML page, a Markdown summary or JUnit XML."""
+"""Present records: as blocks of text and tables, as an HTML page, as Markdown and as JUnit XML."""

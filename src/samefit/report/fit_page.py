@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from samefit.claim import Figure, Line
-from samefit.report import vega
-from samefit.report.figures import figure_chart
-from samefit.report.posterior_charts import posterior_charts
-from samefit.report.templating import templates
-from samefit.report.vega import Chart
+from samefit.report.charts import vega
+from samefit.report.charts.figures import figure_chart, posterior_charts
+from samefit.report.charts.vega import Chart
+from samefit.report.page import templates
 from samefit.tables import scores
 from samefit.tables.arrays import INTERCEPT
 from samefit.tables.bayes import BayesianFit

@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import groupby
 from xml.etree import ElementTree
 
-from samefit.results import CellResult, Run
+from samefit.records.run import CellResult, Run
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
 # A crashed framework's last words can hold colour codes, which XML cannot.

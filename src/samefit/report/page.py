@@ -1,50 +1,66 @@
-"""The self-contained HTML report."""
+"""Write the self-contained HTML report, from Jinja templates and Vega-Lite charts."""
 
 from functools import partial
 
-from samefit.blocks import as_html
-from samefit.report import history_charts, ladder_charts, speed_charts, vega
-from samefit.report.comparison import ratio_chart, side_by_side
-from samefit.report.gap_chart import gap_chart
-from samefit.report.recovery_charts import recovery_charts
-from samefit.report.sources import Sources
-from samefit.report.study_charts import representatives, study_charts
-from samefit.report.sweep import sweep_blocks, sweep_charts
-from samefit.report.templating import templates
+import jinja2
 
-_SECTIONS = {"summary": ["verdict", "speed", "recovery", "studies", "history", "environment"]}
+from samefit.quantities import format_bytes, format_seconds
+from samefit.records.blocks import as_html
+from samefit.records.run import Run
+from samefit.records.store import Archive
+from samefit.report.charts import history, records, recovery, speed, study, vega
+from samefit.report.charts.figures import figure_chart, posterior_charts
+from samefit.report.summary import Summary
+from samefit.report.views import View, views_of
+
+# A run's own section is followed by these, each of which has a template.
+_RUN_SECTIONS = "speed", "recovery", "studies", "history", "environment"
 
 
-def render_page(sources: Sources) -> str:
-    summary, parts = sources.summary, sources.latest_first
-    leader = parts[0]
+def render_page(archive: Archive) -> str:
+    """Return the page for an archive's latest record of each kind, with its runs as history."""
+    summary = Summary(archive)
+    views = views_of(archive, summary)
+    sections: dict[str, View | None] = {}
+    for view in views:
+        if isinstance(view.record, Run):
+            sections |= {"verdict": view, **dict.fromkeys(_RUN_SECTIONS)}
+        else:
+            sections[view.record.kind] = view
+    of_run = (
+        speed.steady_chart,
+        speed.first_fit_chart,
+        speed.ladder_charts,
+        recovery.recovery_charts,
+        study.study_charts,
+        study.representatives,
+        history.history_charts,
+    )
     environment = templates()
-    helpers = (
-        speed_charts.steady_chart,
-        speed_charts.first_fit_chart,
-        ladder_charts.ladder_charts,
-        recovery_charts,
-        study_charts,
-        representatives,
-        history_charts.history_charts,
-    )
-    if summary:
-        environment.globals.update({it.__name__: partial(it, summary) for it in helpers})
     environment.globals.update(
+        {function.__name__: partial(function, summary) for function in of_run},
         summary=summary,
-        run=summary and summary.run,
-        max_charts=history_charts.MAX_CHARTS,
-        comparison=sources.comparison,
-        diff=sources.diff,
-        leader=leader,
-        conclusion=getattr(sources, leader).conclusion,
-        sections={name: name.title() for part in parts for name in _SECTIONS.get(part, [part])},
-        gap_chart=gap_chart,
-        sweep=sources.sweep,
-        sweep_blocks=sweep_blocks,
-        sweep_charts=sweep_charts,
+        run=summary.run if archive.runs else None,
+        max_charts=history.MAX_CHARTS,
+        record_charts=records.record_charts,
         as_html=as_html,
-        side_by_side=side_by_side,
-        ratio_chart=ratio_chart,
     )
-    return environment.get_template("page.html").render(vega=vega.script())
+    page = environment.get_template("page.html")
+    return page.render(conclusion=views[0].record.conclusion, sections=sections, vega=vega.script())
+
+
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("samefit.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters["seconds"] = format_seconds
+    environment.filters["bytes"] = format_bytes
+    environment.filters["thousands"] = "{:,}".format
+    environment.filters["chart"] = figure_chart
+    environment.globals["posterior_charts"] = posterior_charts
+    return environment

@@ -1,16 +1,25 @@
-"""What both the page and the Markdown summary say about a run."""
+"""Work out what there is to say about a run, for its text and its charts."""
 
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from samefit.cell import Cell, is_ladder
-from samefit.command_line import command_line
-from samefit.history.archive import Archive
-from samefit.history.records import StoredCell, StoredRun
-from samefit.history.series import Series, split_into_series
-from samefit.history.steps import Step, find_steps
-from samefit.ladder import Crossover, crossovers
-from samefit.results import CONCLUSIONS, tally
+from samefit.records.history import Series, Step, find_steps, split_into_series
+from samefit.records.record import command_line, tally
+from samefit.records.run import CellResult, Run
+from samefit.records.store import Archive
+
+
+@dataclass(frozen=True)
+class Crossover:
+    """`cell` is the GPU's, on the top rung. `point` is (rows, seconds), if on the ladder."""
+
+    cell: Cell
+    description: str
+    point: tuple[float, float] | None = None
 
 
 @dataclass
@@ -20,12 +29,8 @@ class Summary:
     archive: Archive
 
     @property
-    def run(self) -> StoredRun:
+    def run(self) -> Run:
         return self.archive.runs[-1]
-
-    @property
-    def conclusion(self) -> str:
-        return CONCLUSIONS[self.run.exit_status]
 
     @property
     def tally(self) -> str:
@@ -40,35 +45,35 @@ class Summary:
     def implementations(self) -> list[str]:
         return list(dict.fromkeys(cell.impl for cell in self.run.cells))
 
-    def cells(self, study: str, *, impl: str | None = None) -> list[StoredCell]:
+    def cells(self, study: str, *, impl: str | None = None) -> list[CellResult]:
         return [
             cell for cell in self.run.cells if cell.study == study and impl in (None, cell.impl)
         ]
 
-    def top_rung(self, study: str) -> list[StoredCell]:
+    def top_rung(self, study: str) -> list[CellResult]:
         """The cells on the rows that the run describes: of a ladder, the most that were fitted."""
         described = self.run.studies.get(study)
         return [cell for cell in self.cells(study) if described and cell.rows == described.rows]
 
-    def is_fastest(self, cell: StoredCell) -> bool:
+    def is_fastest(self, cell: CellResult) -> bool:
         """Whether its median beats every sample of the other fits of its method to its rows."""
         rivals = [
             rival
             for rival in self.cells(cell.study)
             if rival is not cell and (rival.method, rival.rows) == (cell.method, cell.rows)
         ]
-        samples = [seconds for rival in rivals for seconds in rival.seconds.fit]
+        samples = [seconds for rival in rivals for seconds in rival.seconds["fit"]]
         undisturbed = not any(rival.is_disturbed for rival in rivals)
         return bool(samples) and undisturbed and cell.steady < min(samples)
 
-    def variant(self, cell: StoredCell) -> str:
+    def variant(self, cell: CellResult) -> str:
         """The method, whichever of mode, dtype and device this run has several of, and choices."""
         return " ".join(filter(None, [cell.method, describe_variant(cell.cell, self._varied)]))
 
-    def label(self, cell: StoredCell) -> str:
+    def label(self, cell: CellResult) -> str:
         return f"{cell.impl} {self.variant(cell)}"
 
-    def rung(self, cell: StoredCell) -> str:
+    def rung(self, cell: CellResult) -> str:
         """Its rows, to follow a label, if the run has several."""
         return f", {cell.rows:,} rows" if self.is_ladder else ""
 
@@ -109,8 +114,8 @@ class Summary:
     @property
     def command(self) -> str:
         """The command line that repeats the run."""
-        options = dict(self.run.options)
-        options["impl"] = options.get("impl") or list(self._implementations_that_ran)
+        options: dict[str, object] = dict(self.run.options)
+        options["impl"] = options.get("impl") or self._implementations_that_ran
         return command_line(["run"], options)
 
     @property
@@ -132,3 +137,31 @@ def describe_variant(cell: Cell, varied: list[str]) -> str:
     return " ".join(
         filter(None, [*(getattr(cell, name) for name in varied), cell.choices, cell.recipe_changes])
     )
+
+
+def crossovers(steady_seconds: Mapping[Cell, float]) -> Iterator[Crossover]:
+    """One for each fit that was timed on the CPU and on a card, on two rungs or more."""
+    ladders = defaultdict(list)
+    for cell, seconds in sorted(steady_seconds.items(), key=lambda item: item[0].rows):
+        on_cpu = steady_seconds.get(replace(cell, device="cpu", precision="full"))
+        if cell.setup.on_gpu and on_cpu:
+            ladders[replace(cell, rows=0)].append((cell.rows, seconds, on_cpu / seconds))
+    for cell, rungs in ladders.items():
+        if len(rungs) > 1:
+            yield _crossover(replace(cell, rows=rungs[-1][0]), rungs)
+
+
+def _crossover(cell: Cell, rungs: list[tuple[int, float, float]]) -> Crossover:
+    """A rung is its rows, the GPU's seconds, and how many times faster those are than the CPU's."""
+    at_top = f"{rungs[-1][2]:.3g}× the CPU's speed at {cell.rows:,} rows"
+    losses = [index for index, (_, _, speed) in enumerate(rungs) if speed <= 1]
+    if not losses:
+        return Crossover(cell, f"the GPU is faster on every rung, with {at_top}")
+    if losses[-1] == len(rungs) - 1:
+        return Crossover(cell, f"the CPU is faster on the top rung; the GPU has {at_top}")
+    below, above = rungs[losses[-1] : losses[-1] + 2]
+    # Straight lines between the rungs, on the chart's log scales.
+    share = math.log(below[2]) / math.log(below[2] / above[2])
+    rows, seconds = (below[part] * (above[part] / below[part]) ** share for part in (0, 1))
+    description = f"the GPU overtakes at about {float(f'{rows:.2g}'):,.0f} rows, and has {at_top}"
+    return Crossover(cell, description, (rows, seconds))

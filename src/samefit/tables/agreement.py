@@ -1,18 +1,22 @@
 """Fit a table's model in each framework, and check that they reach the certified optimum."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from samefit import functions, plan
 from samefit.cell import Cell, Progress, Status
+from samefit.engine import functions, registry
+from samefit.engine.measure import start_workers
+from samefit.engine.runner import Runner
+from samefit.engine.selection import split_names
+from samefit.engine.session import Session
+from samefit.engine.task import Task
 from samefit.errors import CellError, NotApplicableError, UsageError
 from samefit.hypothesis import Hypothesis
+from samefit.oracles.dense.reference.symmetry import weights_of
 from samefit.problem import Problem
-from samefit.reference.symmetry import weights_of
-from samefit.session import Session
-from samefit.study import Recipe, Study
+from samefit.recipe import Recipe
 from samefit.tables.arrays import Array
 from samefit.tables.families import GAUSSIAN
 from samefit.tables.glm import TOLERANCE
@@ -43,36 +47,35 @@ class _Target:
 
 
 def fit_in_each(fit: Fit, impl: str | Iterable[str], progress: Progress) -> tuple[Agreement, ...]:
-    selection = plan.select(impl=impl, method="mle", mode="stock", device="cpu")
-    if any(map(functions.names_a_function, selection.implementations)):
-        raise UsageError("a function follows sgd, so it cannot fit a table; give it a study file.")
+    """Fit a table's model in each named implementation, and compare it with the certified fit."""
+    names = list(dict.fromkeys(split_names(impl)))
+    if not names or any(map(functions.is_function, names)):
+        raise UsageError(
+            f"a table is fitted by {', '.join(registry.implementation_names())}. A function "
+            "follows sgd, so give it a study file."
+        )
+    implementations = {name: registry.load_implementation(name) for name in names}
     try:
         target = _of_network(fit) if fit.network else _of_plain_model(fit)
     except NotApplicableError as reason:
-        return tuple(
-            Agreement(name, "skipped", reason=str(reason)) for name in selection.implementations
-        )
-    # No rows are drawn: the study only tells the session what each implementation must build.
-    study = Study(
-        "", target.problem.hypothesis, target.problem.recipe, lambda *_: iter(()), ("",), None, 0
-    )
-    selection = replace(selection, studies={"the table": study})
-    progress("starting " + ", ".join(selection.implementations))
-    with Session(selection) as session:
-        return tuple(
-            Agreement(cell.impl, "skipped", reason="it has no penalty")
-            if target.problem.penalty is not None
-            and not selection.implementations[cell.impl].has_l2
-            else _agreement(session, cell, target, progress)
-            for cell in session.cells()
-        )
+        return tuple(Agreement(name, "skipped", reason=str(reason)) for name in names)
+    cell = Cell("the table", "", "mle", "stock", "cpu", "float64", len(target.problem.y), seed=0)
+    tasks = [Task(cell, each).on(name, each) for name, each in implementations.items()]
+    progress("starting " + ", ".join(names))
+    with Session() as session:
+        start_workers(session, tasks)
+        return tuple(_agreement(Runner(session, task), target, progress) for task in tasks)
 
 
-def _agreement(session: Session, cell: Cell, target: _Target, progress: Progress) -> Agreement:
+def _agreement(runner: Runner, target: _Target, progress: Progress) -> Agreement:
+    cell, problem = runner.cell, target.problem
+    if problem.penalty is not None and not runner.implementation.has_l2:
+        return Agreement(cell.impl, "skipped", reason="it has no penalty")
+    if part := runner.implementation.lacking_part(problem.hypothesis):
+        return Agreement(cell.impl, "skipped", reason=f"it cannot build a {part} model")
     progress(f"fitting in {cell.impl}")
-    problem = target.problem
     try:
-        [weights] = session.fit_once(replace(cell, rows=len(problem.y)), problem)
+        [weights] = runner.fit_once(problem)
     except NotApplicableError as reason:
         return Agreement(cell.impl, "skipped", reason=str(reason))
     except CellError as error:

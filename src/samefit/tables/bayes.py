@@ -1,24 +1,26 @@
 """A table's Bayesian logistic regression, sampled in a JAX worker and judged here."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from samefit import plan
-from samefit.blocks import Block, as_html, as_text
-from samefit.cell import Progress
-from samefit.checks.check import Verdict
-from samefit.checks.posterior import PosteriorJudge, with_prior
-from samefit.contract import Outcome
+from samefit.cell import Cell, Progress
+from samefit.engine import registry
+from samefit.engine.runner import Runner
+from samefit.engine.selection import checked_devices
+from samefit.engine.session import Session
+from samefit.engine.task import Task
 from samefit.errors import CellError, ExitStatus, TableError, UsageError
+from samefit.oracles.dense.posterior import PosteriorOracle, with_prior
 from samefit.posterior import PRIOR_SD, Posterior, notes_on_prior
 from samefit.problem import Problem
 from samefit.quantities import MAX_SEED, Number, real_number, whole_number
-from samefit.results import null_where_not_finite
-from samefit.session import Session
-from samefit.study import Recipe
+from samefit.recipe import Recipe
+from samefit.records.blocks import Block, TextTable, as_html, as_text
+from samefit.records.record import as_json_data
+from samefit.records.run import Verdict
 from samefit.tables import scores
 from samefit.tables.arrays import Array, blocks
 from samefit.tables.design import Design, design_of
@@ -26,7 +28,6 @@ from samefit.tables.families import BINOMIAL
 from samefit.tables.network import hypothesis_for
 from samefit.tables.result import predictions_of
 from samefit.tables.sample import Sample
-from samefit.workers.loaded import Loaded
 
 _DRAWS_FOR_PREDICTIONS = 1000
 
@@ -99,7 +100,7 @@ class BayesianFit:
             f"Every coefficient has a Normal(0, sd {self.prior_sd:g}) prior. "
             f"{self.posterior.heading}.",
             "",
-            self.posterior.table(self.terms),
+            TextTable(self.posterior.table(self.terms)),
             "",
             f"At the posterior mean and a threshold of {self.threshold:g}, accuracy is "
             f"{self.scores['accuracy']:.4f} and AUC is {self.scores['auc']:.4f}.",
@@ -108,7 +109,7 @@ class BayesianFit:
 
     def to_dict(self) -> dict[str, Any]:
         sample, classes = self.sample, self.sample.response.classes
-        return null_where_not_finite(
+        return as_json_data(
             {
                 "outcome": "fit",
                 "method": "bayes",
@@ -123,7 +124,7 @@ class BayesianFit:
                 "terms": self.terms,
                 "prior_sd": self.prior_sd,
                 "threshold": self.threshold,
-                **asdict(self.verdict),
+                **as_json_data(self.verdict),
                 **{name: self.scores[name] for name in ("accuracy", "auc")},
             }
         )
@@ -165,23 +166,19 @@ def sample_posterior(
         _problem(sample, design), design.to_terms, prior_sd, whole_number("seed", seed, 0, MAX_SEED)
     )
     progress("sampling in jax")
-    with Session(plan.select("logistic", impl="jax", method="bayes", device=device)) as session:
-        cell, *more = session.cells()
-        if more:
-            raise UsageError(f"fit samples on one device, not {device}.")
-
-        def draw() -> tuple[Outcome, Array]:
-            worker, _ = session.worker(cell)
-            with Loaded(worker, replace(cell, rows=len(problem.y)), problem) as loaded:
-                _, outcome, _ = loaded.fit()
-                return outcome, loaded.path_of(outcome)
-
-        outcome, path = session.despite_flags(cell, draw)
-    judge = PosteriorJudge(problem, design.to_terms)
-    verdict = judge.check(path, divergences=outcome.divergences)
+    device, *more = checked_devices(device)
+    if more:
+        raise UsageError("fit samples on one device, not several.")
+    cell = Cell(
+        "the table", "jax", "bayes", "tuned", device, "float64", len(problem.y), problem.seed
+    )
+    with Session() as session:
+        task = Task(cell, registry.load_implementation("jax"))
+        outcome = Runner(session, task).outcome_of(problem)
+    verdict = PosteriorOracle(problem, design.to_terms).check(outcome.path, outcome.divergences)
     if verdict.posterior is None:
         raise CellError(str(verdict.failure))
-    draws = judge.draws_of(path)
+    draws = verdict.draws
     notes = notes_on_prior(draws, prior_sd, sample.all_terms)
     sample = sample._replace(notes=(*sample.notes, *notes))
     return BayesianFit(sample, formula, prior_sd, threshold, verdict, verdict.posterior, draws)

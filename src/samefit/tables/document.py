@@ -1,13 +1,17 @@
 """A fit, or a refusal, as plain data (see docs/tables.md)."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from samefit.errors import UsageError
-from samefit.results import null_where_not_finite
-from samefit.tables.result import Fit
+from samefit.records.record import as_json_data
+
+if TYPE_CHECKING:  # A `Fit` calls this module to describe itself.
+    from samefit.tables.result import Fit
 
 _ATTRIBUTES = (
     "formula", "family", "rows_used", "rows_dropped", "positive", "classes", "terms", "aliased",
@@ -20,7 +24,7 @@ _ATTRIBUTES = (
 def document_of(fit: Fit) -> dict[str, Any]:
     values = {name: getattr(fit, name) for name in _ATTRIBUTES}
     network = fit.network
-    return null_where_not_finite(
+    return as_json_data(
         {
             "outcome": "fit",
             "method": "mle",

@@ -37,12 +37,34 @@ def fit(
     decimal: str | None = None,
     progress: Callable[[str], object] = lambda _: None,
 ) -> Any:
-    """Fit a formula to `data`, or `y` to an intercept and `x`, as `samefit fit` does.
+    """Fit a generalised linear model to your own data, with the answer that R's glm gives.
 
-    `data` is a pandas frame, a dict of columns, or a table's path. `weights` is a column's name, or
-    one number for each row. Data that have no fit raise `TableError`, and a bad option
-    `UsageError`.
-    The result is a `Fit`, or for `method="bayes"` a `BayesianFit`.
+    Args:
+        formula: A model in R's notation, such as "y ~ a + b". See docs/formulas.md.
+        data: For a formula: a pandas frame, a dict of columns, or the path of a table.
+        x: In place of a formula and data, the features, with a row for each case.
+        y: The response that goes with `x`. An intercept is added.
+        weights: How many times each row counts: a column's name, or a number for each row.
+        method: "mle", the default, or "bayes" for a binomial response.
+        prior_sd: The width of the normal priors of bayes. The default is 10.
+        device: Where bayes samples: "cpu", the default, "gpu", or one GPU such as "gpu:1".
+        family: "binomial", "multinomial" or "gaussian". The default follows from the response.
+        l2: A penalty on the standardised slopes, such as 0.01.
+        threshold: The probability above which a row is called positive.
+        hidden: The units of each tanh layer, such as [8, 4], to fit a network too.
+        holdout: A share or a count of rows to test on. With `hidden`, the default is 0.2.
+        seed: For `hidden`, `holdout` and bayes.
+        impl: Implementations in which to fit it too, and check against.
+        sheet: The sheet of a workbook. The default is the one that has the formula's columns.
+        decimal: "." or ",", where a table does not show which it uses.
+        progress: Called with a line of text before each slow step.
+
+    Returns:
+        A `Fit`, or for bayes a `BayesianFit`.
+
+    Raises:
+        TableError: If the data have no fit. It names the cause and the columns.
+        UsageError: If an option is not valid.
     """
     require_known("method", method or "mle", ("mle", "bayes"))
     others: dict[str, object] = {"prior-sd": prior_sd, "device": device}

@@ -12,9 +12,9 @@ from scipy.optimize import minimize
 
 from samefit.errors import CellError, TableError
 from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Hypothesis, Layer
+from samefit.oracles.dense.reference import network
+from samefit.oracles.dense.reference.symmetry import estimate_of, weights_of
 from samefit.problem import starting_weights
-from samefit.reference import network
-from samefit.reference.symmetry import estimate_of, weights_of
 from samefit.study import Data
 from samefit.tables.arrays import Array
 from samefit.tables.design import Design

@@ -176,13 +176,13 @@ class Fit:
         return document_of(self)
 
     def __repr__(self) -> str:
-        from samefit.blocks import as_text
+        from samefit.records.blocks import as_text
         from samefit.tables.summary import blocks_of
 
         return as_text(blocks_of(self))
 
     def _repr_html_(self) -> str:
-        from samefit.blocks import as_html
+        from samefit.records.blocks import as_html
         from samefit.tables.summary import blocks_of
 
         return as_html(blocks_of(self))

@@ -1,13 +1,18 @@
 """A fit in words and tables, for a terminal, a notebook and the report alike."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from samefit.blocks import Block
+from samefit.records.blocks import Block, TextTable
 from samefit.tables.glm import TOLERANCE
-from samefit.tables.result import Fit
+
+if TYPE_CHECKING:  # A `Fit` calls this module to describe itself.
+    from samefit.tables.result import Fit
 
 
 def blocks_of(fit: Fit) -> Iterator[Block]:
@@ -53,10 +58,12 @@ def _model(fit: Fit) -> Iterator[Block]:
         )
     if fit.residual_quantiles:
         yield ""
-        yield [
-            ["", "min", "1Q", "median", "3Q", "max"],
-            ["deviance residuals", *map(_number, fit.residual_quantiles)],
-        ]
+        yield TextTable(
+            [
+                ["", "min", "1Q", "median", "3Q", "max"],
+                ["deviance residuals", *map(_number, fit.residual_quantiles)],
+            ]
+        )
 
 
 def _coefficients(fit: Fit) -> Iterator[Block]:
@@ -93,7 +100,7 @@ def _coefficients(fit: Fit) -> Iterator[Block]:
                 ]
             )
         yield ""
-        yield table
+        yield TextTable(table)
     if fit.aliased:
         yield f"Not estimated, as earlier terms determine them: {', '.join(fit.aliased)}."
 
@@ -125,13 +132,15 @@ def _classes(fit: Fit) -> Iterator[Block]:
         f"gives {commonest.max() / counts.sum():.4f}."
     )
     yield f"AUC: {fit.auc:.4f}" + " (the mean of each class against the rest)" * (len(counts) > 2)
-    yield [
-        ["predicted →", *fit.classes],
-        *(
-            [f"actual {name}", *(f"{it:,.10g}" for it in row)]
-            for name, row in zip(fit.classes, counts, strict=True)
-        ),
-    ]
+    yield TextTable(
+        [
+            ["predicted →", *fit.classes],
+            *(
+                [f"actual {name}", *(f"{it:,.10g}" for it in row)]
+                for name, row in zip(fit.classes, counts, strict=True)
+            ),
+        ]
+    )
 
 
 def _holdout(fit: Fit) -> Iterator[Block]:
@@ -148,10 +157,15 @@ def _holdout(fit: Fit) -> Iterator[Block]:
             f"On {holdout.rows:,} held-out rows (seed {holdout.seed}), each model fitted to the "
             f"rest with an L2 of {holdout.l2:g}:"
         )
-        yield [
-            ["", *(name.replace("_", " ") for name in holdout.scores["plain"])],
-            *([model, *map(_number, found.values())] for model, found in holdout.scores.items()),
-        ]
+        yield TextTable(
+            [
+                ["", *(name.replace("_", " ") for name in holdout.scores["plain"])],
+                *(
+                    [model, *map(_number, found.values())]
+                    for model, found in holdout.scores.items()
+                ),
+            ]
+        )
         if holdout.gain is not None and holdout.gain_std_error is not None:
             better = "The network" if holdout.gain > 0 else "The plain model"
             verdict = (
@@ -173,11 +187,13 @@ def _checks(fit: Fit) -> Iterator[Block]:
         f"errors (limit {TOLERANCE})."
     )
     if fit.agreement:
-        yield [
-            ["implementation", "verdict", "largest gap, in standard errors"],
-            *(
-                [it.impl, it.status, "" if it.gap is None else f"{it.gap:.2g}"]
-                for it in fit.agreement
-            ),
-        ]
+        yield TextTable(
+            [
+                ["implementation", "verdict", "largest gap, in standard errors"],
+                *(
+                    [it.impl, it.status, "" if it.gap is None else f"{it.gap:.2g}"]
+                    for it in fit.agreement
+                ),
+            ]
+        )
         yield from (f"{it.impl}: {it.reason}" for it in fit.agreement if it.reason)

@@ -1,9 +1,0 @@
-"""The causes that `diff` can name. Each is one entry: its theories, and its usual mends.
-
-`diagnosis` names one only if the reference, altered as a theory says, reproduces the side.
-"""
-
-from samefit.divergence.causes import inputs, loss, optimiser
-from samefit.divergence.causes.catalogue import CAUSES, UNLISTED
-
-__all__ = ["CAUSES", "UNLISTED", "inputs", "loss", "optimiser"]

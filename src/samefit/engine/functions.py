@@ -1,0 +1,105 @@
+"""Turn a user's own training function into an implementation.
+
+A function comes as `path/to/file.py:name`, which a worker imports, or as a Python object, which is
+pickled for the worker.
+"""
+
+import contextlib
+import hashlib
+import os
+import pickle
+import sys
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
+from modulefinder import ModuleFinder
+from pathlib import Path
+
+from samefit.cell import OPTIMIZERS
+from samefit.contract import Implementation
+from samefit.errors import UsageError
+from samefit.hypothesis import EVERY_PART
+from samefit.worker.functions import FUNCTION_VARIABLE, Function
+
+# Its arithmetic is the user's own business, but no worker may take a whole GPU's memory.
+_SWITCHES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+_HASH_VARIABLE = "SAMEFIT_FUNCTION_SHA256"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FunctionImplementation(Implementation):
+    """A user's function, called `name`. It is either in a `file`, or else a Python `function`."""
+
+    backend: str = "samefit.worker.functions:start_backend"
+    packages: tuple[str, ...] = ()
+    methods: tuple[str, ...] = ("sgd",)
+    optimizers: tuple[str, ...] = OPTIMIZERS
+    has_l2: bool = True
+    parts: Container[str] = EVERY_PART
+    name: str
+    file: Path | None = None
+    function: Function | None = None
+
+    @cached_property
+    def pickled(self) -> bytes | None:
+        """What a worker needs in order to rebuild `function`, with the user's import path."""
+        if self.function is None:
+            return None
+        import cloudpickle
+
+        try:
+            payload = cloudpickle.dumps(self.function)
+        except Exception as error:
+            raise UsageError(
+                f"{self.name} cannot be sent to a worker process ({error}). Put it in a file, and "
+                "name it as file.py:fit."
+            ) from error
+        # Without the installed packages, as another environment must use its own.
+        folders = [
+            str(Path(each).resolve()) for each in sys.path if not each.startswith(_INSTALLED)
+        ]
+        return pickle.dumps((folders, payload))
+
+
+_INSTALLED = sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib"
+
+
+def is_function(given: object) -> bool:
+    """Return whether a user gave a function, and not the name of an implementation."""
+    return callable(given) or str(given).endswith(".py") or ".py:" in str(given)
+
+
+def label_of(given: str | Function) -> str:
+    """Return the name of a function or an implementation, as its cells have it."""
+    return given if isinstance(given, str) else f"{getattr(given, '__name__', 'function')}()"
+
+
+def locate(text: str) -> tuple[Path, str]:
+    """Split `file.py:name` into an absolute path and a name."""
+    file, _, name = text.rpartition(":")
+    if not (file and name.isidentifier()):
+        raise UsageError(f"{text!r} names no function; write it as file.py:fit.")
+    return Path(file).expanduser().resolve(), name
+
+
+def as_implementation(given: str | Function) -> FunctionImplementation:
+    """Wrap a function, or `file.py:name`. Raises UsageError if there is no such file."""
+    if callable(given):
+        name = getattr(given, "__name__", "the function")
+        return FunctionImplementation(name=name, function=given, switches=lambda setup: _SWITCHES)
+    file, name = locate(given)
+    if not file.is_file():
+        raise UsageError(f"there is no file {file}, in which to find {name!r}.")
+    # A run records these, so that a history or a replay can say that the file changed.
+    switches = _SWITCHES | {FUNCTION_VARIABLE: f"{file}:{name}", _HASH_VARIABLE: _hash_of(file)}
+    return FunctionImplementation(name=name, file=file, switches=lambda setup: switches)
+
+
+def _hash_of(file: Path) -> str:
+    """Hash a file, with all that it imports from its own folder."""
+    finder = ModuleFinder([str(file.parent)])
+    with contextlib.suppress(Exception):  # The worker reports a broken file, with its line.
+        finder.run_script(str(file))
+    found = (getattr(module, "__file__", None) for module in finder.modules.values())
+    files = [file, *sorted({Path(it) for it in found if it} - {file})]
+    return hashlib.sha256(b"".join(it.read_bytes() for it in files)).hexdigest()[:12]

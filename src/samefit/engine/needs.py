@@ -1,0 +1,102 @@
+"""Work out what a built environment must hold, for some implementations to run in it."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib.metadata import distributions, packages_distributions
+from importlib.util import find_spec
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from samefit.contract import Implementation
+from samefit.engine import cuda_builds
+from samefit.engine.functions import FunctionImplementation
+from samefit.errors import UsageError
+from samefit.worker.probes import frameworks_imported
+
+_KERAS_BACK_END = re.compile(rb"KERAS_BACKEND\W+(jax|tensorflow|torch)")
+
+
+@dataclass
+class Needs:
+    """`folders` hold the user's own projects, which are lent as they are."""
+
+    requirements: list[str] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)
+
+
+def needs_of(
+    implementations: Iterable[Implementation], asked: Iterable[Requirement], gpu: str | None
+) -> Needs:
+    """Return what they need besides the `asked` requirements, with CUDA builds for any `gpu`."""
+    needs = Needs(["numpy"])
+    with_extras = {requirement.name for requirement in asked if requirement.extras}
+    for implementation in implementations:
+        needs.requirements += implementation.packages
+        if isinstance(implementation, FunctionImplementation):
+            # A Python object has no file to read, so go by what its user has imported.
+            file = implementation.file
+            own = needs_of_file(file) if file else Needs(frameworks_imported())
+            needs.requirements += own.requirements
+            needs.folders += own.folders
+        build = cuda_builds.gpu_requirement(implementation, gpu) if gpu else None
+        if build and Requirement(build).name not in with_extras:
+            needs.requirements.append(build)
+    if "jax" in needs.requirements:
+        needs.requirements.append("jax[cpu]")  # Before 0.4.30, only this named the jaxlib to use.
+    return needs
+
+
+def needs_of_file(file: Path) -> Needs:
+    """Whatever it imports that is installed here. No package's name is guessed from a module's."""
+    modules = set(_imports(file, file.parent, set())) - sys.stdlib_module_names - {"samefit"}
+    needs, providers = Needs(), packages_distributions()
+    if "keras" in modules:  # It does not declare its back end, which scripts often set themselves.
+        own_choice = _KERAS_BACK_END.search(file.read_bytes())
+        usual = os.environ.get("KERAS_BACKEND") or "tensorflow"
+        needs.requirements.append(own_choice[1].decode() if own_choice else usual)
+    for module in sorted(modules):
+        spec = find_spec(module)
+        place = (
+            spec
+            and spec.has_location
+            and (spec.submodule_search_locations or [spec.origin or ""])[0]
+        )
+        if place and not {"site-packages", "dist-packages"} & set(Path(place).parts):
+            needs.folders.append(str(Path(place).parent))
+            for own in Path(place).rglob("*.py") if Path(place).is_dir() else [Path(place)]:
+                outside = set(_imports(own, Path(place).parent, set()))
+                needs.requirements += [name for each in outside for name in providers.get(each, ())]
+        else:
+            needs.requirements += providers.get(module, ())
+    # A package that came from a folder or a URL may share its name with a stranger's on the index.
+    needs.requirements = [name for name in set(needs.requirements) if not _is_private(name)]
+    return needs
+
+
+def _imports(file: Path, root: Path, seen: set[Path]) -> Iterator[str]:
+    """Top-level modules, through any of the user's own that lie in `root`."""
+    seen.add(file)
+    try:
+        tree = ast.parse(file.read_bytes(), file)
+    except (SyntaxError, ValueError) as error:
+        raise UsageError(f"{file} is not valid Python: {error}") from None
+    for node in ast.walk(tree):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names = [node.module]
+        for module in (name.partition(".")[0] for name in names):
+            own = [*root.glob(f"{module}.py"), *root.glob(f"{module}/**/*.py")]
+            if own in ([], [file]):
+                yield module
+            for other in own:
+                if other not in seen:
+                    yield from _imports(other, root, seen)
+
+
+def _is_private(name: str) -> bool:
+    return any(each.read_text("direct_url.json") for each in distributions(name=name))

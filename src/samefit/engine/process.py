@@ -1,0 +1,244 @@
+"""Start a worker process, talk to it, and make sure that it never outlives samefit."""
+
+import contextlib
+import fcntl
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from samefit.engine import settings
+from samefit.errors import CellError, CrashError, NotApplicableError, OutOfMemoryError
+from samefit.worker import wire
+from samefit.worker.functions import Function, FunctionBackend
+from samefit.worker.server import Server
+from samefit.worker.wire import STACK_FILE, Message, describe_places
+
+_LAST_WORDS_LINES = 6
+_PIPE_BYTES = 2**20
+_SECONDS_TO_EXIT = 5
+_SECONDS_TO_SETTLE = 0.25
+_ERRORS = {
+    "memory": OutOfMemoryError,
+    "not applicable": NotApplicableError,
+    "unforeseen": CrashError,
+}
+
+
+# A shell that reads process groups until its input closes, which happens however samefit ends. A
+# thread in the worker could not do this job: one that is stuck in C code runs no Python at all.
+_GUARD = """
+trap '' HUP INT TERM
+while read -r line; do group=$line; done
+if [ -n "$group" ]; then kill -KILL "-$group"; fi
+rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
+"""
+
+
+class Scratch:
+    """A temporary folder that is removed even if samefit is killed."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="samefit-"))
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, "samefit-guard", self.path],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def guard_group(self, group: int | None) -> None:
+        """Have this process group killed too, if samefit is. None withdraws that."""
+        assert self._guard.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            self._guard.stdin.write(f"{group or ''}\n".encode())
+
+    def close(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        with self._guard:
+            self._guard.kill()
+
+
+class Startable(Protocol):
+    """What a `Worker` is started from: its environment variables, and its command."""
+
+    @property
+    def switches(self) -> tuple[tuple[str, str], ...]: ...
+
+    def command(self, scratch: str) -> list[str]: ...
+
+
+class Worker:
+    """A process that answers requests. `timeout` is the seconds that it may take for each."""
+
+    def __init__(self, launch: Startable, *, timeout: float) -> None:
+        self.timeout = timeout
+        self._timed_out = self._killed = False
+        # NVIDIA's profiling library stays attached, and slows every later kernel launch.
+        self.was_profiled_on_gpu = False
+        with contextlib.ExitStack() as unless_it_starts:
+            # Frameworks leave temporary files behind when they are killed.
+            self._scratch = unless_it_starts.enter_context(contextlib.closing(Scratch()))
+            scratch = str(self._scratch.path)
+            self._log = Path(scratch, "output")
+            with self._log.open("wb") as log:
+                self._process = subprocess.Popen(
+                    launch.command(scratch),
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    env={**os.environ, **dict(launch.switches), "TMPDIR": scratch},
+                    start_new_session=True,
+                )
+            unless_it_starts.pop_all()
+        self.pid = self._process.pid
+        self._scratch.guard_group(self.pid)
+        assert self._process.stdin is not None
+        # A larger pipe saves many waits, but the system may limit its size.
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(self._process.stdin, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    @property
+    def alive(self) -> bool:
+        return not self._killed and self._process.poll() is None
+
+    def ask(self, request: str, *, fits: int = 1, **arguments: Any) -> Message:
+        """Send a request and return the reply, allowing a time-out for each of its `fits`.
+
+        Raises CellError if the request fails, or the worker crashes or hangs.
+        """
+        assert self._process.stdin is not None
+        deadline = threading.Timer(self.timeout * fits, self._time_out)
+        deadline.start()
+        try:
+            wire.send(self._process.stdin, {"request": request, **arguments})
+            reply = wire.receive(self._process.stdout)
+        except (EOFError, BrokenPipeError):
+            raise self._cause_of_death() from None
+        except BaseException:
+            self.close()  # Its late reply would be taken for the next request's.
+            raise
+        finally:
+            deadline.cancel()
+        if self._timed_out:  # It answered at the last moment, and is about to be killed.
+            raise self._cause_of_death()
+        if "error" in reply:
+            if reply["kind"] in ("unforeseen", "memory"):
+                self.close()  # A device error can poison every later call in the process.
+            raise _ERRORS.get(reply["kind"], CellError)(reply["error"])
+        return reply
+
+    def wait_until_quiet(self) -> None:
+        """Thread pools spin for a while after their work, and would slow another worker's fit."""
+        end = time.monotonic() + _SECONDS_TO_SETTLE
+        while self._is_computing() and time.monotonic() < end:
+            time.sleep(0.001)
+
+    def keep_to(self, cores: Collection[int]) -> None:
+        for thread in self._threads():
+            with contextlib.suppress(OSError):  # It has just ended.
+                os.sched_setaffinity(int(thread.name), cores)
+
+    def close(self) -> None:
+        """Kill the worker, and any compiler that it started. It holds nothing worth saving."""
+        self.kill()
+        self._process.wait()
+        for pipe in (self._process.stdin, self._process.stdout):
+            assert pipe is not None
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
+        self._scratch.close()
+
+    def kill(self) -> None:
+        # Only once: later, the group's number may be another's.
+        if not self._killed:
+            self._killed = True
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._scratch.guard_group(None)
+
+    def _threads(self) -> list[Path]:
+        return list(Path(f"/proc/{self.pid}/task").glob("*"))
+
+    def _is_computing(self) -> bool:
+        for thread in self._threads():
+            with contextlib.suppress(OSError):  # It has just ended.
+                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                    return True
+        return False
+
+    def _time_out(self) -> None:
+        self._timed_out = True
+        self._process.send_signal(signal.SIGUSR1)
+        time.sleep(_SECONDS_TO_SETTLE)
+        self.kill()
+
+    def _cause_of_death(self) -> CellError:
+        # Its pipes close a little before it exits, and killing it then would hide its own status.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_EXIT)
+        self.kill()
+        status = self._process.wait()
+        if self._timed_out:
+            stack = self._log.with_name(STACK_FILE)
+            dumped = stack.read_text(errors="replace") if stack.exists() else ""
+            places = describe_places(reversed(re.findall(r'File "(.*)", line (\d+)', dumped)))
+            late = f"timed out after {self.timeout:g} s; if the fit is just slow, raise --timeout"
+            return CellError("\n".join([late, *places]))
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        kind: type[CellError] = CrashError
+        if status == -signal.SIGKILL:
+            kind = CellError
+            how = f"{how}, as the system does when the host is out of memory"
+        last_words = self._log.read_text(errors="replace").strip().splitlines()[-_LAST_WORDS_LINES:]
+        return kind("\n".join([f"the worker crashed ({how})", *last_words]))
+
+
+class InProcessWorker:
+    """Calls a function in this process, so that its exceptions and breakpoints are the caller's."""
+
+    alive = True
+
+    def __init__(self, function: Function, device: str, *, timeout: float) -> None:
+        self.timeout = timeout
+        backend = FunctionBackend(1, settings.cache_directory(), function=function, device=device)
+        self._server = Server(backend)
+
+    def ask(self, request: str, *, fits: int = 1, **arguments: Any) -> Message:
+        """Answer a request as a `Worker` would, but raise TimeoutError if it hangs."""
+        with _alarm(self.timeout * fits):
+            return getattr(self._server, request)(**arguments)
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """Raises at the line that is running. Only the main thread has signals."""
+
+    def ring(*_: object) -> None:
+        raise TimeoutError(
+            f"still running after {seconds:g} s; if it is just slow, raise `timeout`"
+        )
+
+    # A timer that is already set is a test runner's own, which will do.
+    if threading.current_thread() is not threading.main_thread() or any(
+        signal.getitimer(signal.ITIMER_REAL)
+    ):
+        yield
+        return
+    handler = signal.signal(signal.SIGALRM, ring)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)

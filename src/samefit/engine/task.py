@@ -1,0 +1,85 @@
+"""A task: one cell, with all that is needed to run it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from samefit.cell import Cell, kind_of
+from samefit.contract import Implementation
+from samefit.engine import registry
+from samefit.engine.launch import HERE, Origin
+from samefit.errors import CellError, NotApplicableError
+from samefit.oracles.protocol import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A cell, with its study and its implementation loaded.
+
+    Attributes:
+        source: Makes its workload and oracle. None if the caller brings a workload of its own.
+        origin: Where its worker's code comes from.
+        impl_was_named, device_was_named: Whether the user asked for these. If one that was asked
+            for is missing, the cell is an error; otherwise it is only skipped.
+        why_unavailable: Why its implementation could not be loaded, if a stored run names one that
+            has gone.
+    """
+
+    cell: Cell
+    implementation: Implementation
+    source: Source | None = None
+    origin: Origin = HERE
+    impl_was_named: bool = True
+    device_was_named: bool = True
+    why_unavailable: str | None = None
+
+    @property
+    def plain(self) -> Self:
+        """The same task, without TF32 or determinism."""
+        return replace(self, cell=self.cell.plain)
+
+    def on(self, name: str, implementation: Implementation) -> Self:
+        """Return this task for another implementation.
+
+        An implementation runs under any mode or choice of arithmetic, and its cell says what it
+        really did.
+        """
+        cell, modes, choices = self.cell, implementation.modes, implementation.choices
+        cell = replace(
+            cell,
+            impl=name,
+            mode=cell.mode if cell.mode in modes else modes[0],
+            precision=cell.precision if "tf32" in choices else "full",
+            deterministic=cell.deterministic and "deterministic" in choices,
+        )
+        return replace(self, cell=cell, implementation=implementation, why_unavailable=None)
+
+    def why_not_applicable(self) -> str | None:
+        """Return the reason to skip this cell, whatever is installed, if there is one."""
+        cell, implementation, source = self.cell, self.implementation, self.source
+        for asked, offered in (
+            (cell.method, implementation.methods),
+            (kind_of(cell.device), implementation.devices),
+            (cell.dtype, implementation.dtypes),
+        ):
+            if asked not in offered:
+                return f"{cell.impl} has no {asked}, only {' and '.join(offered)}"
+        if source is None:
+            return None
+        if source.kind not in implementation.workloads:
+            return f"{cell.impl} cannot fit a {source.kind} workload"
+        if cell.method not in source.methods:
+            return f"{cell.study} has no {cell.method}, only {' and '.join(source.methods)}"
+        return source.why_not_applicable(cell, implementation)
+
+    def require_runnable(self) -> None:
+        """Raise NotApplicableError if the cell is to be skipped, or CellError if it cannot run."""
+        if self.why_unavailable:
+            raise CellError(self.why_unavailable)
+        name = self.cell.impl
+        missing = None if self.origin.python else registry.not_installed(name, self.implementation)
+        if missing and self.impl_was_named:
+            raise CellError(f"{name} is {missing}")
+        if reason := self.why_not_applicable():
+            raise NotApplicableError(reason)
+        if missing:
+            raise NotApplicableError(f"{name} is {missing}")

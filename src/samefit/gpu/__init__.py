@@ -1,1 +1,0 @@
-"""NVIDIA GPUs as NVML sees them, independently of every framework."""

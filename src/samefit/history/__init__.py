@@ -1,1 +1,0 @@
-"""Stored runs read back: their series, and the steps in them."""

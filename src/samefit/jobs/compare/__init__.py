@@ -1,0 +1,1 @@
+"""Compare two sides (`compare`), many releases (`bisect`), or a run with itself (`replay`)."""

@@ -1,0 +1,283 @@
+"""`samefit compare`: open two sides, pair their cells, and sample until each has its verdicts."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+from typing import Any, cast
+
+from samefit.cell import (
+    DEFAULT_OUT,
+    DEFAULT_STUDIES,
+    DEFAULT_THRESHOLD,
+    DEFAULT_TIMEOUT_SECONDS,
+    Cell,
+    Progress,
+    no_progress,
+)
+from samefit.contract import Implementation
+from samefit.engine import functions, settings
+from samefit.engine.machine import describe_machine, spare_cores
+from samefit.engine.runner import Runner
+from samefit.engine.selection import (
+    Implementations,
+    Names,
+    Rows,
+    Selection,
+    cell_options,
+    narrow,
+    select,
+    tasks_of_run,
+)
+from samefit.engine.session import Session
+from samefit.engine.sides import (
+    OpenSide,
+    Side,
+    SideName,
+    implementations_for,
+    open_sides,
+    parse_side,
+)
+from samefit.engine.task import Task
+from samefit.errors import CellError, NotApplicableError, UsageError
+from samefit.jobs.compare.pairing import PairedCell, StoredSide
+from samefit.jobs.compare.speed import Rule, budget_of, run_rounds, threshold_of
+from samefit.quantities import Number
+from samefit.records import store
+from samefit.records.comparison import Comparison, VersionChange
+from samefit.records.record import command_line
+from samefit.records.run import Run
+from samefit.records.store import Location
+
+
+def compare(
+    base: SideName,
+    new: SideName,
+    studies: Names = None,
+    *,
+    threshold: Number = DEFAULT_THRESHOLD,
+    budget: Number | None = None,
+    impl: Implementations = None,
+    method: Names = None,
+    mode: Names = None,
+    device: Names = None,
+    dtype: Names = None,
+    rows: Rows = None,
+    seed: Number | None = None,
+    precision: str | None = None,
+    deterministic: bool = False,
+    optimizer: str | None = None,
+    learning_rate: Number | None = None,
+    batch_size: Number | None = None,
+    epochs: Number | None = None,
+    l2: Number | None = None,
+    momentum: Number | None = None,
+    epsilon: Number | None = None,
+    weight_decay: Number | None = None,
+    depth: Number | None = None,
+    prior_sd: Number | None = None,
+    out: Location | None = DEFAULT_OUT,
+    threads: Number | None = None,
+    timeout: Number = DEFAULT_TIMEOUT_SECONDS,
+    progress: Progress = no_progress,
+) -> Comparison:
+    """Find out whether two sides give the same answers, at the same speed.
+
+    Args:
+        base: A side: "current", requirements such as "jax==0.10.1", an interpreter, a git revision,
+            an implementation, a function or "file.py:fit", or a stored run.
+        new: The side that is judged against it.
+        studies: Names, or paths of study files. Against a stored run, this and the options below
+            narrow its cells.
+        threshold: The smallest change in speed that matters: "5%", 5 or 0.05.
+        budget: Seconds for the whole comparison. The default is 30 for each cell.
+        impl: Implementations by name, a function as "file.py:fit", or the function itself.
+        method: "sgd" follows the recipe, "mle" goes to the optimum, and "bayes" samples.
+        mode: "stock" is a framework's usual loop, and "tuned", the default, a compiled one.
+        device: "cpu", "gpu", or one GPU such as "gpu:1". The default is all that are found.
+        dtype: "float32" or "float64". The default is float32 for sgd, and otherwise float64.
+        rows: The size of the data, or several sizes. The default is the study's.
+        seed: Draws the data, the starting weights and the batch order.
+        precision: "full", or "tf32" for float32 sgd on a GPU.
+        deterministic: Whether repeated fits must be bit-identical.
+        optimizer: Replaces the study's, such as with "adam". See docs/optimisers.md.
+        learning_rate: The default is the study's, or one that suits `optimizer`.
+        batch_size: Rows in each step.
+        epochs: Passes over the rows.
+        l2: A penalty on the squared weights.
+        momentum: For momentum and nesterov.
+        epsilon: For the adaptive optimisers.
+        weight_decay: For adamw.
+        depth: The layers of the study `chain`.
+        prior_sd: The width of the priors of bayes.
+        out: The folder in which the result is stored. With None, nothing is.
+        threads: For each framework. The default is every usable core.
+        timeout: Seconds for any one import, load or fit.
+        progress: Called with a line of text before each step.
+
+    Returns:
+        Each cell's verdicts on its answer and its speed.
+
+    Raises:
+        UsageError: If a choice is not valid.
+        InstallError: If a side's environment cannot be built.
+    """
+    options = cell_options(locals())
+    smallest_change = threshold_of(threshold)
+    budget_of(budget, 1)
+    named = [parse_side(base), parse_side(new)]
+    if any(side.is_reference for side in named):
+        raise UsageError(
+            "the reference has no speed to compare; `samefit diff` takes it as a side."
+        )
+    asked = {"threshold": f"{smallest_change * 100:g}%", "budget": budget, "threads": threads}
+    command = command_line(["compare", *(side.label for side in named)], options | asked)
+    are_objects = [base, new, *(impl if isinstance(impl, list | tuple) else [impl])]
+
+    stored = [StoredSide(side.stored) if side.stored else None for side in named]
+    here = describe_machine().hardware
+    hardware = [side.run.environment.machine.hardware if side else here for side in stored]
+    record = Comparison(
+        named[0].label,
+        named[1].label,
+        smallest_change,
+        None if any(map(callable, are_objects)) else command,
+        hardware[1],
+    )
+    cores: set[int] = set()
+    if runs := [side.run for side in stored if side]:
+        tasks = _stored_tasks(runs, options)
+        threads = cast(int, runs[-1].options.get("threads")) if threads is None else threads
+    else:
+        selection = _select_live(named, options)
+        tasks, record.notes = selection.tasks, selection.notes
+        # A thread that lands on a busy core waits for its turn, which swamps any small change.
+        cores = spare_cores()
+        threads = len(cores) if cores and threads is None else threads
+    if hardware[0] != hardware[1]:
+        unlike = " and ".join(hardware)
+        record.notes.append(f"Only answers are compared, as the machines are unlike: {unlike}")
+
+    with Session(threads=threads, timeout=timeout) as session:
+        store.reserve(record, out)
+        cores = cores if session.threads <= len(cores) else set()
+        if cores:
+            record.notes.append(
+                f"Other programs kept some cores busy, so both sides had {len(cores)}."
+            )
+        sides = _open(named, stored, tasks, session, progress)
+        tasks = [task for task in tasks if _applies(session, sides, task, record.notes)]
+        record.versions = list(dict.fromkeys(_version_changes(sides, tasks)))
+        rule = Rule(smallest_change, len(tasks)) if hardware[0] == hardware[1] else None
+        pairs = [PairedCell(session, task, sides, rule, cores) for task in tasks]
+        _sample(record, pairs, session, budget_of(budget, len(tasks)), progress)
+    return record
+
+
+def _sample(
+    record: Comparison, pairs: list[PairedCell], session: Session, budget: float, progress: Progress
+) -> None:
+    """Take rounds of samples within the budget, saving the record as its cells come in."""
+
+    def save() -> None:
+        results = [pair.result for pair in pairs if pair.result]
+        record.cells = [result for result in results if result.status != "skipped"]
+        skips = (f"Skipped {result.reason}" for result in results if result.status == "skipped")
+        record.notes = list(dict.fromkeys([*record.notes, *skips]))
+        if record.cells or record.complete:
+            store.save(record)
+
+    def take_round(pair: PairedCell, number: int, seconds_left: float) -> bool:
+        save()
+        progress(f"round {number}: {pair.cell}")
+        return pair.take_round(number, seconds_left)
+
+    def renew_processes() -> None:
+        for device in {pair.cell.device for pair in pairs}:
+            session.clear(device)
+
+    rounds = [partial(take_round, pair) for pair in pairs]
+    run_rounds(rounds, budget, renew_processes, time.monotonic)
+    record.complete = True
+    save()
+
+
+def _select_live(sides: list[Side], options: dict[str, Any]) -> Selection:
+    """Choose the cells of two live sides, where the user has left that open."""
+    if "impl" in options and all(side.impl for side in sides):
+        raise UsageError(
+            "each side is an implementation, so there is nothing for --impl to choose."
+        )
+    usual: dict[str, Any] = {"impl": implementations_for(sides)}
+    if any(side.impl and functions.is_function(side.impl) for side in sides):
+        usual |= {"studies": DEFAULT_STUDIES[0], "method": "sgd"}
+        usual |= {} if settings.gpu_is_required() else {"device": "cpu"}
+    return select(**usual | options)
+
+
+def _stored_tasks(runs: list[Run], options: dict[str, Any]) -> list[Task]:
+    """Return a task for each cell that every stored side has, and that the options allow."""
+    held = [[each.cell for each in run.cells if each.status != "skipped"] for run in runs]
+    cells = narrow([cell for cell in held[-1] if cell in held[0]], runs[-1], options)
+    if not cells:
+        contents = "; ".join(
+            f"{run.name} has {_describe(each)}" for run, each in zip(runs, held, strict=True)
+        )
+        raise UsageError(f"the sides and the options have no cell in common: {contents}.")
+    if len(runs) == 2:  # Nothing is fitted, so nothing need be installed.
+        return [Task(cell, Implementation("", ())) for cell in cells]
+    return tasks_of_run(runs[0], cells)
+
+
+def _describe(cells: list[Cell]) -> str:
+    keys = "study", "impl", "method", "mode", "device", "dtype", "rows", "seed"
+    values = {key: dict.fromkeys(str(getattr(cell, key)) for cell in cells) for key in keys}
+    return ", ".join(f"{key} {'/'.join(values[key])}" for key in keys) if cells else "none that ran"
+
+
+def _open(
+    named: list[Side],
+    stored: list[StoredSide | None],
+    tasks: list[Task],
+    session: Session,
+    progress: Progress,
+) -> list[OpenSide | StoredSide]:
+    held: dict[str, str] = {}
+    for side, task in product(filter(None, stored), tasks):
+        held |= side.versions(task)
+    live = open_sides([side for side in named if not side.stored], tasks, session, progress, held)
+    return [side or live.pop(0) for side in stored]
+
+
+def _applies(
+    session: Session, sides: list[OpenSide | StoredSide], task: Task, notes: list[str]
+) -> bool:
+    """Return whether both sides can fit a task, noting the reason if they cannot."""
+    for side in sides:
+        try:
+            if isinstance(side, OpenSide):
+                Runner(session, side.task_for(task)).launch()
+                side.require_packages(task)
+        except NotApplicableError as reason:
+            notes.append(f"Skipped: {reason}")
+            return False
+        except CellError:
+            pass  # The cell's own result reports it.
+    return True
+
+
+def _version_changes(
+    sides: list[OpenSide | StoredSide], tasks: list[Task]
+) -> Iterator[VersionChange]:
+    """Yield those of the packages on both sides: a built environment lacks all it does not need."""
+    for task in tasks:
+        try:
+            pythons = [side.python(task) for side in sides if isinstance(side, OpenSide)]
+            if len(pythons) == 2 and pythons[0] == pythons[1]:
+                continue
+            base, new = (side.versions(task) for side in sides)
+        except CellError:
+            continue  # An interpreter is missing, which the cell's result reports.
+        for package in sorted(base.keys() & new.keys()):
+            if base[package] != new[package]:
+                yield VersionChange(package, base[package], new[package])

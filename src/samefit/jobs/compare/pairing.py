@@ -1,0 +1,299 @@
+"""Compare one cell on two sides, a round at a time. Each round has a fresh pair of processes."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any
+
+from samefit.cell import Cell, Status, kind_of
+from samefit.engine.measure import CELL_FAILURES, result_of_failure
+from samefit.engine.sampler import Sampler
+from samefit.engine.session import Session
+from samefit.engine.sides import OpenSide
+from samefit.engine.task import Task
+from samefit.errors import CellError, NotApplicableError
+from samefit.jobs.compare.speed import PairedSamples, Rule, Speed, is_final, sample_block
+from samefit.records import store
+from samefit.records.answers import compare_answers
+from samefit.records.comparison import ComparedCell, SideResult
+from samefit.records.history import Series, is_unchanged, split_into_series
+from samefit.records.run import CellResult
+
+_ROLES = "base", "new"
+_SHORTEST_BLOCK_SECONDS = 1.0
+_ROUNDS_TO_CONFIRM = 3  # Against a stored run, so that one hiccup raises no alarm.
+_RECENT_JUMPS = 100
+_WORST_FIRST: tuple[Status, ...] = "failed", "error", "skipped", "passed"
+
+
+class StoredSide:
+    """A side that is a stored run: the one in a file, or the latest in a folder."""
+
+    def __init__(self, location: Path) -> None:
+        self.run = store.latest_run(location)
+        self.results = {result.cell: result for result in self.run.cells}
+        self._folder = location if location.is_dir() else location.parent
+
+    def versions(self, task: Task) -> dict[str, str]:
+        """Return the versions of the packages that fitted a cell."""
+        worker = self.run.worker_of(task.cell)
+        return {name: each for name, each in (worker.versions if worker else {}).items() if each}
+
+    def jumps(self, cell: Cell) -> list[float]:
+        """Return the log changes in time between earlier runs in which nothing else changed.
+
+        They show how much this machine's times wander.
+        """
+        points = [
+            point
+            for series in self._history
+            if series.cell == cell and series.hardware == self.run.environment.machine.hardware
+            for point in series.points
+            if point.result.status == "passed" and point.run.start_time <= self.run.start_time
+        ]
+        return [
+            math.log(after.result.steady / before.result.steady)
+            for before, after in pairwise(points)
+            if is_unchanged(before, after)
+        ][-_RECENT_JUMPS:]
+
+    @cached_property
+    def _history(self) -> list[Series]:
+        return split_into_series(store.read_archive([self._folder]).runs)
+
+
+class _SideFailedError(Exception):
+    """One side has failed, so there is no more to sample."""
+
+
+class _Process:
+    """One live side's process, in one round of one cell.
+
+    Whatever goes wrong becomes its `result` and is not raised, so that the other side is heard too.
+    """
+
+    sampler: Sampler
+
+    def __init__(self, session: Session, side: OpenSide, task: Task) -> None:
+        self._session, self._side, self._paired_task = session, side, task
+        self._task = side.task_for(task)
+        self.result: CellResult | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return self.result is not None and self.result.status != "passed"
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        try:
+            yield
+        except CELL_FAILURES as error:
+            self.result = result_of_failure(self._session, self._task, error)
+
+    def load(self) -> None:
+        """Import, compile, and verify the first fit. This may overlap the other side's."""
+        with self.catching():
+            self._side.require_packages(self._paired_task)
+            self.sampler = Sampler(self._session, self._task)
+
+    def match_flags(self) -> None:
+        """Drop the tuning flags if the other side has had to, or the ratio would show those."""
+        was_dropped = self._task.cell in self._session.dropped_flags
+        if was_dropped and not (self.has_failed or self.sampler.why_flags_dropped):
+            self.close()
+            self.load()
+
+    @contextmanager
+    def sampling_on(self, cores: Collection[int]) -> Iterator[None]:
+        """Get ready for `sample`, keeping the worker to these cores if there are any."""
+        with ExitStack() as stack:
+            with self.catching():
+                stack.enter_context(self.sampler.watching())
+            if self.has_failed:
+                raise _SideFailedError
+            if cores:
+                self.sampler.worker.keep_to(cores)
+                stack.callback(self.sampler.worker.keep_to, os.sched_getaffinity(0))
+            yield
+
+    def sample(self, place: int) -> float:
+        """Time one fit, and wait until its threads would no longer slow the other side."""
+        with self.catching():
+            seconds = self.sampler.sample(place)
+            self.sampler.worker.wait_until_quiet()
+            return seconds
+        raise _SideFailedError
+
+    def close(self) -> None:
+        if hasattr(self, "sampler"):
+            with self.catching():
+                self.sampler.close()
+
+
+class PairedCell:
+    """One cell of a comparison. `result` is its verdict as of the latest round.
+
+    Args:
+        sides: The base, and then the new side.
+        rule: Decides the speed, or None if only answers are compared.
+        cores: Interleaved samples keep to these, if there are any.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        task: Task,
+        sides: Sequence[OpenSide | StoredSide],
+        rule: Rule | None,
+        cores: Collection[int],
+    ) -> None:
+        self._session, self._task, self._rule, self._cores = session, task, rule, cores
+        self.cell = task.cell
+        self.result: ComparedCell | None = None
+        # These are by side: 0 is the base, and 1 the new one.
+        self._live = {index: side for index, side in enumerate(sides) if isinstance(side, OpenSide)}
+        self._stored = {i: side for i, side in enumerate(sides) if isinstance(side, StoredSide)}
+        self._results = {index: side.results[self.cell] for index, side in self._stored.items()}
+        self._seconds: tuple[list[list[float]], ...] = [], []  # The samples of each process.
+        for index, result in self._results.items():
+            self._seconds[index].append(result.seconds["fit"])
+        self._disturbed = any(result.is_disturbed for result in self._results.values())
+
+    def take_round(self, number: int, seconds_left: float) -> bool:
+        """Sample in the present processes, and return whether the verdict is now final."""
+        processes = {i: _Process(self._session, side, self._task) for i, side in self._live.items()}
+        began = time.monotonic()
+        self._load(list(processes.values()))
+        if self._stored:
+            for process in processes.values():
+                if not process.has_failed:
+                    with process.catching():
+                        process.result = process.sampler.sample_steadily()
+        else:
+            # As long as starting afresh took, since that is the other use of the time.
+            seconds = min(max(time.monotonic() - began, _SHORTEST_BLOCK_SECONDS), seconds_left)
+            self._interleave(processes[0], processes[1], seconds, new_first=number % 2 == 0)
+        for index, process in processes.items():
+            process.close()
+            result = process.result or process.sampler.untimed_result
+            self._seconds[index].append(result.seconds["fit"])
+            self._disturbed |= result.is_disturbed
+            if process.has_failed or index not in self._results:
+                self._results[index] = result
+        self.result = self._conclude()
+        if not (self.result.speed and self.result.interval):
+            return True
+        if not self._stored:
+            return is_final(self.result.speed, self.result.interval, number)
+        is_alarming = self.result.speed in ("slower", "faster")
+        return not (processes and is_alarming and number < _ROUNDS_TO_CONFIRM)
+
+    def _load(self, processes: list[_Process]) -> None:
+        loaders = ThreadPoolExecutor()
+        try:
+            loading = [loaders.submit(process.load) for process in processes]
+            # The oracle works while the frameworks start. Each side reports its trouble itself.
+            with contextlib.suppress(CellError, NotApplicableError, MemoryError):
+                for side in self._live.values():
+                    self._session.oracle(side.task_for(self._task))
+            for load in loading:
+                load.result()
+        finally:
+            loaders.shutdown(wait=False)  # After an interrupt, the session ends their workers.
+        for process in processes:
+            process.match_flags()
+
+    def _interleave(
+        self, base: _Process, new: _Process, seconds: float, *, new_first: bool
+    ) -> None:
+        # Left alone, each side settles on a core of its own, and cores differ in speed.
+        places = count()
+
+        def take_pair() -> tuple[float, float]:
+            place = next(places)
+            if new_first:
+                return (new.sample(place), base.sample(place))[::-1]
+            return base.sample(place), new.sample(place)
+
+        if base.has_failed or new.has_failed:
+            return
+        with contextlib.suppress(_SideFailedError):
+            with base.sampling_on(self._cores), new.sampling_on(self._cores):
+                sample_block(take_pair, time.monotonic, seconds)
+            for process in (base, new):
+                with process.catching():
+                    process.result = process.sampler.finish()
+
+    def _conclude(self) -> ComparedCell:
+        base, new = self._results[0], self._results[1]
+        status = min(base.status, new.status, key=_WORST_FIRST.index)
+        found: dict[str, Any] = {"status": status, "speed": "inconclusive" if self._rule else None}
+        speed = None
+        if base.has_answer and new.has_answer and self._fitted_other_data():
+            found |= {"status": "error", "reason": "the sides' data, hypotheses or recipes differ"}
+        else:
+            speed = self._judge_speed(self._rule) if self._rule and status == "passed" else None
+            found |= {"reason": self._reason(speed), **_about_answers(base, new)}
+        if speed:
+            busiest = max(self._seconds, key=len)
+            found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
+            found |= {"processes": len(busiest), "samples": sum(map(len, busiest))}
+        for index, role in enumerate(_ROLES):
+            samples = [seconds for process in self._seconds[index] for seconds in process]
+            found[role] = SideResult.of(self._results[index], samples)
+        return ComparedCell(**vars(self.cell), **found)
+
+    def _judge_speed(self, rule: Rule) -> Speed:
+        if not self._stored:
+            by_process = zip(*self._seconds, strict=True)
+            blocks = [PairedSamples.of(list(zip(*samples, strict=True))) for samples in by_process]
+            return rule.on_blocks(blocks, kind_of(self.cell.device))
+        jumps = next(iter(self._stored.values())).jumps(self.cell)
+        speed = rule.on_runs(self._seconds[0], self._seconds[1], jumps)
+        return replace(speed, verdict="inconclusive") if self._disturbed else speed
+
+    def _fitted_other_data(self) -> bool:
+        """Return whether a stored run fitted something else under the same name."""
+        cell, task, fitted = self.cell, self._task, []
+        for side in self._stored.values():
+            if study := side.run.studies.get(cell.study):
+                fitted.append((study.data_hash_at(cell.rows), study.hypothesis, study.recipe))
+        if fitted and task.source:
+            [live] = self._live.values()
+            study = task.source.describe(cell.seed, cell.rows)
+            data_hash = self._session.oracle(live.task_for(task)).workload.data_hash
+            fitted.append((data_hash, study.hypothesis, study.recipe))
+        return len(set(fitted)) > 1
+
+    def _reason(self, speed: Speed | None) -> str | None:
+        reasons = {role: self._results[index].reason for index, role in enumerate(_ROLES)}
+        if reasons["base"] == reasons["new"] and reasons["base"]:
+            return f"both sides: {reasons['base']}"
+        if any(reasons.values()):
+            return "\n".join(f"{role}: {reason}" for role, reason in reasons.items() if reason)
+        if not speed or speed.verdict != "inconclusive":
+            return None
+        if not self._stored:
+            return "the budget ran out first; raise --budget or --threshold"
+        if self._disturbed:
+            return "a time was disturbed, and the sides were not interleaved"
+        return "a stored run cannot be interleaved, so only a large change can show"
+
+
+def _about_answers(base: CellResult, new: CellResult) -> dict[str, Any]:
+    """Return the fields of a `ComparedCell` that say whether the answer changed."""
+    failed = base.status == "failed", new.status == "failed"
+    wrong = {(True, True): "both", (True, False): "base", (False, True): "new"}.get(failed)
+    if not (base.has_answer and new.has_answer):
+        return {"wrong": wrong}
+    same, gap, bit_identical = compare_answers(base, new)
+    answer = "same" if same else "changed"
+    return {"answer": answer, "gap": gap, "bit_identical": bit_identical, "wrong": wrong}

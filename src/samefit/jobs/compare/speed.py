@@ -1,0 +1,222 @@
+"""Decide whether one side is slower than the other, and how long to go on sampling.
+
+Two processes of identical code differ a little in speed for as long as they live, so more samples
+from one pair of them cannot settle a close call. The unit of evidence is therefore a *block*: the
+interleaved samples of one fresh pair of processes. All the arithmetic is on logarithms of times.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median, variance
+from typing import Literal
+
+from scipy.special import stdtrit
+
+from samefit.errors import UsageError
+from samefit.quantities import Number
+
+SpeedVerdict = Literal["same", "slower", "faster", "inconclusive"]
+Clock = Callable[[], float]
+PairOfTimes = tuple[float, float]  # The seconds of a fit on each side: base, then new.
+
+# The chance that any interval of a comparison, at any look, misses its true ratio. A live verdict
+# must also pass the threshold, which makes false alarms far rarer; a stored one's spread does not.
+_LIVE_RISK, _STORED_RISK = 0.05, 0.01
+_LOOKS_WITH_HALF_THE_RISK = 10
+
+# What is assumed until the samples say otherwise, and for how many observations that counts.
+_PROCESS_SPREAD = {"cpu": (0.015, 12), "gpu": (0.03, 4)}
+_RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
+
+_FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
+_BEYOND_LUCK = 1.5  # One process has been seen to run 1.24 times as long as its twin.
+_FEWEST_PAIRS, _USUAL_PAIRS = 3, 10
+_ENOUGH_PRECISION = 0.008  # Beyond this, the difference between processes is what is left.
+_TRIMMED = 0.2
+_ERROR_OF_A_MEDIAN = 1.25
+
+
+@dataclass(frozen=True)
+class Speed:
+    """`ratio` is the new time over the base's."""
+
+    verdict: SpeedVerdict
+    ratio: float
+    interval: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class PairedSamples:
+    """A trimmed mean of log ratios, which a hiccup cannot move, and Yuen's variance for it."""
+
+    mean: float
+    variance: float
+    freedom: int
+
+    @classmethod
+    def of(cls, pairs: Sequence[PairOfTimes]) -> "PairedSamples":
+        logs = sorted(math.log(new / base) for base, new in pairs)
+        cut = int(_TRIMMED * len(logs))
+        kept = logs[cut : len(logs) - cut]
+        centre = fmean(clipped := [kept[0]] * cut + kept + [kept[-1]] * cut)
+        squares = sum((value - centre) ** 2 for value in clipped)
+        return cls(fmean(kept), squares / (len(kept) * (len(kept) - 1)), len(kept) - 1)
+
+
+def sample_block(
+    take_pair: Callable[[], PairOfTimes], clock: Clock, seconds: float
+) -> list[PairOfTimes]:
+    """Pairs, until a fresh pair of processes would tell more, or `seconds` are spent."""
+    end = clock() + seconds
+    pairs = [take_pair() for _ in range(_FEWEST_PAIRS)]
+    while clock() < end:
+        pairs.append(take_pair())
+        if (
+            len(pairs) % _USUAL_PAIRS == 0
+            and PairedSamples.of(pairs).variance < _ENOUGH_PRECISION**2
+        ):
+            break
+    return pairs
+
+
+def is_final(verdict: SpeedVerdict, interval: tuple[float, float], blocks: int) -> bool:
+    """One block cannot show how far processes differ, so a second should confirm its alarm."""
+    if verdict in ("slower", "faster"):
+        return blocks > 1 or max(interval[0], 1 / interval[1]) > _BEYOND_LUCK
+    return verdict == "same"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`threshold` is the smallest change that matters. The risk is shared among `cells`."""
+
+    threshold: float
+    cells: int
+
+    def on_blocks(self, blocks: Sequence[PairedSamples], device: str) -> Speed:
+        """Valid when called after every block: each look spends its own part of the risk."""
+        count, means = len(blocks), [block.mean for block in blocks]
+        deviation, weight = _PROCESS_SPREAD[device]
+        between, within = deviation**2, fmean(block.variance for block in blocks)
+        # Satterthwaite's rule, as a few noisy pairs say little of their own variance.
+        doubt = between**2 / weight + within**2 / sum(b.freedom for b in blocks)
+        spread, freedom = _pooled(
+            between + within,
+            (between + within) ** 2 / doubt,
+            variance(means) if count > 1 else 0,
+            count - 1,
+        )
+        half = _LOOKS_WITH_HALF_THE_RISK
+        share = half / ((count + half - 1) * (count + half))  # These add up to 1.
+        speed = self._decide(fmean(means), spread / count, freedom, _LIVE_RISK * share)
+        if count < _FEWEST_BLOCKS[device]:
+            return Speed("inconclusive", speed.ratio, speed.interval)
+        return speed
+
+    def on_runs(
+        self,
+        base: Sequence[Sequence[float]],
+        new: Sequence[Sequence[float]],
+        jumps: Sequence[float],
+    ) -> Speed:
+        """For samples that were not interleaved. Each side has those of one process or more.
+
+        `jumps` are the log changes between earlier runs of this cell in unchanged surroundings.
+        Processes that follow one another share the machine's drift, so they count as one run.
+        """
+        centres = [median(math.log(median(samples)) for samples in side) for side in (base, new)]
+        observed = fmean(jump**2 for jump in jumps) / 2 if jumps else 0
+        # Successive jumps share a run, so each is worth less than one observation.
+        spread, freedom = _pooled(_RUN_SPREAD**2, _WEIGHT_OF_RUN_SPREAD, observed, len(jumps) / 1.5)
+        sampling = sum(_variance_of_median(side[0]) for side in (base, new))
+        return self._decide(centres[1] - centres[0], 2 * spread + sampling, freedom, _STORED_RISK)
+
+    def _decide(self, estimate: float, spread: float, freedom: float, risk: float) -> Speed:
+        margin = -float(stdtrit(freedom, risk / self.cells / 2)) * math.sqrt(spread)
+        low, high, limit = estimate - margin, estimate + margin, math.log1p(self.threshold)
+        verdict: SpeedVerdict = "inconclusive"
+        if low > 0 and estimate >= limit:
+            verdict = "slower"
+        elif high < 0 and estimate <= -limit:
+            verdict = "faster"
+        elif -limit < low and high < limit:
+            verdict = "same"
+        bounds = math.exp(max(low, -50)), math.exp(min(high, 50))
+        return Speed(verdict, math.exp(estimate), bounds)
+
+
+def _pooled(assumed: float, weight: float, observed: float, freedom: float) -> tuple[float, float]:
+    """A variance and its degrees of freedom. The assumption may widen it, but never narrow it."""
+    blended = (weight * assumed + freedom * observed) / (weight + freedom)
+    if observed <= blended:
+        return blended, weight + freedom
+    # The further the samples contradict the assumption, the less it counts for.
+    return observed, weight * assumed / observed + freedom
+
+
+def _variance_of_median(samples: Sequence[float]) -> float:
+    logs = [math.log(seconds) for seconds in samples]
+    centre = median(logs)
+    deviation = 1.4826 * median(abs(value - centre) for value in logs)
+    return (_ERROR_OF_A_MEDIAN * deviation) ** 2 / len(logs)
+
+
+def run_rounds(
+    cells: Sequence[Callable[[int, float], bool]],
+    budget: float,
+    renew_processes: Callable[[], None],
+    clock: Clock,
+) -> None:
+    """Spend a budget of seconds on the cells whose verdicts are still open.
+
+    Each of `cells` takes the round's number and its share of the time left, samples, and returns
+    whether its verdict is final. Every cell has the first round, whatever the budget, as its answer
+    must be checked. A round takes the open cells in turn, so that they share its processes.
+    """
+    end = clock() + budget
+    costs = dict.fromkeys(range(len(cells)), 0.0)
+    number = 1
+    while costs:
+        for position, index in enumerate(waiting := list(costs)):
+            began = clock()
+            affordable = number == 1 or began + costs[index] <= end
+            share = (end - began) / (len(waiting) - position)
+            if not affordable or cells[index](number, share):
+                del costs[index]
+            else:
+                costs[index] = clock() - began
+        renew_processes()
+        number += 1
+
+
+_SECONDS_PER_CELL = 30
+_MAX_BUDGET_SECONDS = 7 * 24 * 3600
+
+
+def threshold_of(given: Number) -> float:
+    """5%, 5 and 0.05 are the same: a bare number below 1 is a fraction."""
+    text = str(given).strip()
+    number = _number(text.removesuffix("%"))
+    fraction = number / 100 if text.endswith("%") or number >= 1 else number
+    if not 0.001 <= fraction <= 10:
+        raise UsageError(f"threshold must be from 0.1% to 1000%, such as 5%, not {given!r}.")
+    return fraction
+
+
+def budget_of(given: Number | None, cells: int) -> float:
+    if given is None:
+        return _SECONDS_PER_CELL * cells
+    seconds = _number(str(given).strip().removesuffix("s"))
+    if not 0 < seconds <= _MAX_BUDGET_SECONDS:
+        raise UsageError(
+            f"budget must be seconds, above 0 and up to {_MAX_BUDGET_SECONDS}, not {given!r}."
+        )
+    return seconds
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

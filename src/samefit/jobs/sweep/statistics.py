@@ -1,0 +1,187 @@
+"""What many seeds show. Fits are put in the order of their seeds, so no sum depends on timing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import bdtr, bdtrc, stdtrit
+
+from samefit.cell import Cell, Status
+from samefit.hypothesis import Array
+from samefit.jobs.sweep.trial import SeedResult
+from samefit.oracles.dense.checks.ending import MARGIN, interval_reach
+from samefit.records.sweep import Fall, Pair, SweptCell
+from samefit.study import Study
+
+_LEVEL = 0.95
+_ROWS_PER_WEIGHT = 1000  # For intervals to hold, however many seeds test them.
+_FALSE_ALARM_RATE = 1e-6
+
+
+class Tally:
+    """One cell's fits, as a few numbers for each seed."""
+
+    def __init__(self, cell: Cell, study: Study, seeds: int) -> None:
+        self.cell, self._study = cell, study
+        self._estimates, self._errors = np.full((2, seeds, len(study.terms)), np.nan)
+        self.accuracies, self._missed = np.full((2, seeds), np.nan)
+        self._statuses = np.full(seeds, "error", object)
+        self._reasons = np.full(seeds, "it was not tried", object)
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+
+    def unfinished_seeds(self) -> list[int]:
+        """Return the seeds that have not been tried, or that ended in error."""
+        return (self.cell.seed + np.flatnonzero(self._statuses == "error")).tolist()
+
+    def summary(self) -> SweptCell:
+        counts, passed = Counter(self._statuses), self._statuses == "passed"
+        statuses: tuple[Status, ...] = "failed", "error", "passed", "skipped"
+        status = next(it for it in statuses if counts[it])
+        figures: dict[str, Any] = {}
+        with np.errstate(all="ignore"):
+            if passed.any():
+                figures = self._of_weights(self._estimates[passed], self._errors[passed])
+            if len(known := self._missed[~np.isnan(self._missed)]):
+                figures |= {
+                    "missed": known.mean(),
+                    "missed_error": _error_of_share(known.mean(), len(known)),
+                }
+            if len(known := self.accuracies[~np.isnan(self.accuracies)]):
+                figures |= {"accuracy": known.mean(), "accuracy_sd": _sd(known)}
+        told = None
+        if status != "passed" or counts["skipped"]:
+            odd = "skipped" if status == "passed" else status
+            first = int((self._statuses == odd).argmax())
+            seed, reason = self.cell.seed + first, self._reasons[first]
+            told = f"{counts[odd]:,} of {len(passed):,} {odd}; on seed {seed}, {reason}"
+            told += ". The figures are of the others, so they may be biased" * bool(passed.any())
+        if status == "passed" and (miscovered := self._miscovered(figures, counts["passed"])):
+            status, told = "failed", miscovered
+        return SweptCell(
+            **vars(self.cell),
+            status=status,
+            reason=told,
+            counts=dict(sorted(counts.items())),
+            seconds={
+                machine: float(np.median(it)) for machine, it in sorted(self._seconds.items())
+            },
+            **{name: np.asarray(value).tolist() for name, value in figures.items()},
+        )
+
+    def add(self, result: SeedResult) -> None:
+        """Record one seed's fit, in place of any earlier try."""
+        if not 0 <= (place := result.seed - self.cell.seed) < len(self._statuses):
+            return
+        self._statuses[place], self._reasons[place] = result.status, result.reason
+        for column, value in (
+            (self._estimates, result.estimate or None),
+            (self._errors, result.std_error or None),
+            (self.accuracies, result.accuracy),
+            (self._missed, result.missed),
+        ):
+            column[place] = np.nan if value is None else value
+        if result.seconds is not None:
+            self._seconds[result.machine].append(result.seconds)
+
+    def _of_weights(self, estimates: Array, errors: Array) -> dict[str, Array]:
+        if self._study.truth is None:
+            return {"estimate": estimates.mean(axis=0)}
+        gaps, root = estimates - self._study.truth, np.sqrt(len(estimates))
+        rmse = np.sqrt(np.square(gaps).mean(axis=0))
+        reach = interval_reach(self._study.hypothesis, self.cell.rows)
+        coverage = (np.abs(gaps) <= reach * errors).mean(axis=0)
+        return {
+            "estimate": estimates.mean(axis=0),
+            "bias": gaps.mean(axis=0),
+            "bias_error": _sd(gaps) / root,
+            "rmse": rmse,
+            "rmse_error": _sd(np.square(gaps)) / root / (2 * rmse),
+            "coverage": coverage,
+            "coverage_error": _error_of_share(coverage, len(estimates)),
+        }
+
+    def _miscovered(self, figures: dict[str, Any], fits: int) -> str | None:
+        """Intervals hold only at the optimum and on many rows, so only there are they judged."""
+        enough = max(self._study.rows, _ROWS_PER_WEIGHT * len(self._study.terms))
+        if self.cell.method != "mle" or self.cell.rows < enough or "coverage" not in figures:
+            return None
+        covered = np.rint(figures["coverage"] * fits).astype(int)
+        chances = np.minimum(bdtr(covered, fits, _LEVEL), bdtrc(covered - 1, fits, _LEVEL))
+        if 2 * len(chances) * chances.min() >= _FALSE_ALARM_RATE:
+            return None
+        worst = chances.argmin()
+        return (
+            f"coverage: the 95% intervals of {self._study.terms[worst]} hold the truth on "
+            f"{covered[worst]:,} of {fits:,} seeds"
+        )
+
+
+def _error_of_share(share: Array, count: int) -> Array:
+    """With one more of each outcome, so that all or none is not taken for certainty."""
+    smoothed = (share * count + 1) / (count + 2)
+    return np.sqrt(smoothed * (1 - smoothed) / count)
+
+
+def _sd(values: Array) -> Array:
+    """NaN for a single seed."""
+    return np.sqrt(values.var(axis=0) * np.divide(len(values), len(values) - 1))
+
+
+def falls_of(cells: list[SweptCell]) -> Iterator[Fall]:
+    ladders = defaultdict(list)
+    for cell in cells:
+        if cell.rmse:
+            ladders[str(cell)].append(cell)
+    for name, rungs in ladders.items():
+        if len(rungs) > 1:
+            rmse, errors = (
+                np.array([getattr(it, key) for it in rungs], float)
+                for key in ("rmse", "rmse_error")
+            )
+            overall = np.sqrt(np.square(rmse).mean(axis=1))
+            logs = np.log([it.rows for it in rungs])
+            shares = (logs - logs.mean()) / (len(logs) * logs.var())
+            # As if the weights' errors moved together, which can only overstate it.
+            error = float(np.linalg.norm(shares * (errors / rmse).mean(axis=1)))
+            yield Fall(
+                name,
+                [it.rows for it in rungs],
+                overall.tolist(),
+                float(shares @ np.log(overall)),
+                error,
+            )
+
+
+def pairs_of(tallies: list[Tally]) -> Iterator[Pair]:
+    """Two one-sided t tests at 5%."""
+    groups = defaultdict(list)
+    for tally in tallies:
+        groups[replace(tally.cell.plain, impl="", mode="")].append(tally)
+    for shared, group in groups.items():
+        for a, b in combinations(group, 2):
+            both = np.array([a.accuracies, b.accuracies])
+            both = both[:, ~np.isnan(both).any(axis=0)]
+            if (count := both.shape[1]) < 2 or a.cell.impl == b.cell.impl:
+                continue
+            differences = both[0] - both[1]
+            middle = float(differences.mean())
+            reach = float(stdtrit(count - 1, _LEVEL) * _sd(differences) / np.sqrt(count))
+            verdict: Literal["equivalent", "different", "inconclusive"] = "inconclusive"
+            if abs(middle) + reach < MARGIN:
+                verdict = "equivalent"
+            elif abs(middle) - reach > MARGIN:
+                verdict = "different"
+            yield Pair(
+                f"{a.cell.impl} {a.cell.mode}",
+                f"{b.cell.impl} {b.cell.mode}",
+                shared.name(with_rows=True),
+                middle,
+                (middle - reach, middle + reach),
+                MARGIN,
+                verdict,
+                float(_sd(both.mean(axis=0))),
+                float(np.sqrt(np.square(differences).mean() / 2)),
+            )

@@ -1,0 +1,1 @@
+"""What judges an answer. `protocol` is the interface, and `dense` implements it for studies."""

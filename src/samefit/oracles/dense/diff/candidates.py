@@ -1,0 +1,153 @@
+"""Fit each cause's theories to a side, and keep those that reproduce it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from samefit.hypothesis import Array
+from samefit.oracles.dense.diff.altered import Change, Theory
+from samefit.oracles.dense.diff.causes.catalogue import CAUSES, UNLISTED
+from samefit.oracles.dense.diff.trace import Trace, unsaturated
+from samefit.oracles.dense.diff.window import Window
+from samefit.problem import Problem
+
+NEAR_STEPS = 6
+_FAR_STEPS = 16, 64, 256, 1024
+CLEAR = 300  # Times rounding. A fainter fault is followed further.
+_MAX_FITTING_ROUNDS = 25
+_LEAST_LOG = np.log(1e-13)
+_MAX_WEIGHTS_FOR_PAIRS = 10_000  # Hundreds of pairs are replayed.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    cause: str
+    theory: Theory
+    numbers: tuple[float, ...] | None = None
+
+    @property
+    def count(self) -> int:
+        """Of its fitted numbers."""
+        return len(self.theory.guesses[0])
+
+    @property
+    def words(self) -> str:
+        return self.theory.words(*self.numbers or ())
+
+    @property
+    def change(self) -> Change:
+        return self.theory.change(*self.numbers or ())
+
+    def fitted_to(self, windows: list[Window]) -> "Candidate | None":
+        """With the numbers that reproduce the side in every window, if there are any."""
+
+        def misfit(logs: Array) -> Array:
+            change = self.theory.change(*np.exp(logs))
+            return np.concatenate([window.misfit(change) for window in windows])
+
+        starts = [self.numbers] if self.numbers else self.theory.guesses
+        logs = min(map(np.log, starts), key=lambda it: np.square(misfit(it)).sum())
+        if len(misfit(logs)) <= len(logs):
+            return None  # So many numbers could reproduce anything.
+        if len(logs):
+            from scipy.optimize import least_squares  # Slow to import, and unneeded if they agree.
+
+            logs = least_squares(misfit, logs, method="lm", max_nfev=_MAX_FITTING_ROUNDS).x
+        # A number that runs off toward zero only imitates a theory that has none.
+        if np.abs(misfit(logs)).max() > 1 or (logs < _LEAST_LOG).any():
+            return None
+        return replace(self, numbers=tuple(np.exp(logs).tolist()))
+
+
+def fitting_theories(trace: Trace, anchor: int, steps: list[int]) -> tuple[list[Candidate], Window]:
+    windows = [Window(trace, anchor, steps)]
+    for further in _FAR_STEPS:
+        if windows[-1].strength < CLEAR:
+            windows.append(Window(trace, anchor, [*windows[-1].seen, steps[-1] + further]))
+    if not windows[0].seen:
+        return [], windows[0]
+    candidates, tempered = _candidates(windows[0]), _tempered(windows[0])
+    # Two numbers can imitate a simpler theory, as a decay of zero does, so they come last.
+    for counts in ((0, 1), (2,)):
+        found = [it for it in candidates if it.count in counts]
+        for window in windows:  # Short ones are cheap, and rule most theories out.
+            found = _survivors(found, [window])
+        if found := _survivors(found, [windows[-1], *tempered]) if tempered else found:
+            break
+    return found, windows[-1]
+
+
+def _survivors(candidates: list[Candidate], windows: list[Window]) -> list[Candidate]:
+    return [fitted for it in candidates if (fitted := it.fitted_to(windows))]
+
+
+def _tempered(window: Window) -> list[Window]:
+    """Where units are saturated, unlike faults look alike, so a theory must also hold without."""
+    problem = unsaturated(window.problem)
+    if window.anchor or problem is window.problem:
+        return []
+    with window.trace.on(problem) as trace:
+        probed = Window(trace, 0, range(1, NEAR_STEPS + 1))
+    return [probed] if probed.seen else []
+
+
+def after_probes(found: list[Candidate], window: Window) -> list[Candidate]:
+    """Theories that are the same arithmetic on the study may part on a small problem."""
+    if window.anchor:
+        return found
+    for probe, dtype in _probes(window.trace):
+        if len({candidate.cause for candidate in found}) == 1:
+            break
+        with window.trace.on(probe, dtype) as trace:
+            probed = Window(trace, 0, range(1, NEAR_STEPS + 1))
+        # A side that ignores the probe's dtype or recipe fits nothing there, which proves nothing.
+        found = (_survivors(found, [window, probed]) if probed.seen else []) or found
+    return found
+
+
+def _probes(trace: Trace) -> Iterator[tuple[Problem, str]]:
+    yield trace.first_rows(11, 4, 2), trace.dtype  # Each epoch ends in a short batch.
+    small = trace.first_rows(24, 8, 2)
+    yield replace(small, x=small.x * 1e-5), trace.dtype  # The first layer's gradients are tiny.
+    yield small, "float64"
+
+
+def fitting_pair(window: Window) -> tuple[Candidate, Candidate] | None:
+    """Two faults at once, with one number between them at most. The first shows no later."""
+    if window.strength < CLEAR or window.problem.hypothesis.size > _MAX_WEIGHTS_FOR_PAIRS:
+        return None
+    singles = [it for it in _candidates(window) if it.cause not in ("precision", *UNLISTED)]
+    pairs = [pair for pair in combinations(singles, 2) if pair[0].cause != pair[1].cause]
+    windows = [window, *_tempered(window)]
+    for count in (0, 1):
+        for pair in (pair for pair in pairs if pair[0].count + pair[1].count == count):
+            fixed, free = sorted(pair, key=lambda it: it.count)
+            both = replace(free.theory, change=_on_top_of(fixed.change, free.theory))
+            if fitted := replace(free, theory=both).fitted_to(windows):
+                free = replace(free, numbers=fitted.numbers)
+                return (
+                    (fixed, free)
+                    if _shows(fixed, window) <= _shows(free, window)
+                    else (free, fixed)
+                )
+    return None
+
+
+def _on_top_of(base: Change, theory: Theory) -> Callable[..., Change]:
+    return lambda *numbers: base.then(theory.change(*numbers))
+
+
+def _shows(candidate: Candidate, window: Window) -> int:
+    """The first stretch that it alone would alter."""
+    effects = np.abs(window.errors(candidate.change) - window.errors(Change())).max(axis=1)
+    return int(np.append(effects > window.allowed, True).argmax())
+
+
+def _candidates(window: Window) -> list[Candidate]:
+    return [
+        Candidate(name, theory)
+        for name, cause in CAUSES.items()
+        for theory in cause.theories(window)
+    ]

@@ -1,0 +1,138 @@
+"""Find the first step at which two fits are further apart than rounding explains.
+
+SGD heals, so the ends prove little, and the gap is not monotonic. Prefixes of 1, 2, 4... steps and
+then every epoch's end are tried in order, and only the first stretch that parts is bisected.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from samefit.cell import Progress
+from samefit.hypothesis import Array
+from samefit.oracles.dense.checks import allowance, path
+from samefit.oracles.dense.diff.trace import Snapshots, Trace, rounding_allowance
+from samefit.oracles.dense.diff.window import Window
+from samefit.oracles.dense.reference import network
+from samefit.oracles.dense.reference.descent import Descent
+from samefit.records.diff import Gap
+
+_NUDGED_REPLAYS = 3
+
+
+@dataclass(frozen=True)
+class Parting:
+    """They agree after step `agreed`, and no longer after `step`. Usually these are adjacent."""
+
+    agreed: int
+    step: int
+
+
+class Search:
+    """`amplified` says that this fit makes honest rounding outgrow the usual tolerance."""
+
+    def __init__(self, a: Trace, b: Trace, progress: Progress) -> None:
+        self._traces, self._problem, self._progress = (a, b), a.problem, progress
+        self._fallible = [trace for trace in (a, b) if trace.side]
+        self._tolerance, rounding = allowance.limits_of(a.dtype)
+        self._nudged = [
+            Snapshots(Descent(a.problem, rounding=rounding, seed=seed))
+            for seed in range(_NUDGED_REPLAYS)
+        ]
+        self._gaps: dict[int, Gap] = {}
+        self.amplified = False
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return [self._gaps[step] for step in sorted(self._gaps)]
+
+    def first_parting(self, by: int | None = None) -> Parting | None:
+        length = self._problem.steps_per_epoch
+        doublings = [2**power for power in range((length - 1).bit_length())]
+        checked = [0]
+        last = by or self._problem.steps
+        for step in [*(it for it in [*doublings, *range(length, last, length)] if it < last), last]:
+            self._progress(f"comparing after step {step:,} of {self._problem.steps:,}")
+            if self._parted(step, finely=False):
+                # Now that there is a fault, early steps can be held to their smaller rounding.
+                while checked[-1] and self._parted(checked[-1]):
+                    step = checked.pop()
+                return self._confirmed(self._bisect(checked[-1], step))
+            checked.append(step)
+        return None
+
+    def first_bad_stretch(self) -> tuple[Trace, Parting] | None:
+        """For a fit that amplifies rounding, where whole prefixes prove little."""
+        length = min(path.STRETCH_STEPS, self._problem.steps_per_epoch)
+        for trace in self._fallible:
+            assert trace.side
+            refit = partial(trace.side.fit_once, dtype=trace.dtype)
+            gaps = path.gaps_in_stretches(self._problem, refit, restarts=trace.side.is_function)
+            for stretch in np.flatnonzero(~(gaps <= self._tolerance))[:1].tolist():
+                return trace, Parting(stretch * length, (stretch + 1) * length)
+        return None
+
+    def strays(self, step: int) -> list[Trace]:
+        """Those that have left the reference. Of two that part, at least one has."""
+        off = {trace: self.gap_to_reference(trace, step) for trace in self._fallible}
+        furthest = max(off.values())
+        limit = self._gaps[step].allowed / len(self._fallible)
+        return [trace for trace, gap in off.items() if gap > limit or gap == furthest]
+
+    def gap_to_reference(self, trace: Trace, step: int) -> float:
+        return self._distance(trace.after(step), trace.reference.weights(step))
+
+    def note(self, step: int) -> None:
+        """Adds a step to `gaps`, if both sides give finite weights there."""
+        if all(trace.seen_after(step) is not None for trace in self._traces):
+            self._parted(step)
+
+    def _bisect(self, agreed: int, step: int) -> Parting:
+        while step - agreed > 1:
+            middle = (agreed + step) // 2
+            self._progress(f"narrowing down steps {agreed + 1:,} to {step:,}")
+            if any(trace.after(middle) is None for trace in self._traces):
+                break
+            agreed, step = (agreed, middle) if self._parted(middle) else (middle, step)
+        return Parting(agreed, step)
+
+    def _confirmed(self, parting: Parting) -> Parting | None:
+        """Amplified rounding can outrun any allowance, but unlike a fault, not in a single step."""
+        if self._gaps[parting.step].allowed <= len(self._fallible) * self._tolerance:
+            return parting
+        windows = (Window(trace, parting.agreed, [parting.step]) for trace in self._fallible)
+        if any(not window.seen or window.strength > allowance.DRIFT_FACTOR for window in windows):
+            return parting
+        self.amplified = True
+        return None
+
+    def _parted(self, step: int, *, finely: bool = True) -> bool:
+        gap = self._distance(*(trace.after(step) for trace in self._traces))
+        expected = self._traces[0].reference.weights(step)
+        fine = rounding_allowance(self._traces[0].dtype, step, expected)
+        fine = min(fine / path.scale_of(expected), self._tolerance)
+        allowed = fine if finely else self._tolerance
+        if len(self._fallible) * allowed < gap < np.inf:
+            drift = self._drift(step)
+            if drift > allowed / 2:
+                allowed = fine = allowance.DRIFT_FACTOR * drift
+                self.amplified |= not finely
+        self._gaps[step] = Gap(step, gap if gap < np.inf else None, len(self._fallible) * fine)
+        return gap > len(self._fallible) * allowed
+
+    def _drift(self, step: int) -> float:
+        """As in the path check, a jump at a kink counts from then on."""
+        length, reference = self._problem.steps_per_epoch, self._traces[0].reference
+        has_kink = network.has_kink(self._problem.hypothesis)
+        return max(
+            self._distance(nudged.weights(it), reference.weights(it))
+            for nudged in self._nudged
+            for it in [*(range(length, step, length) if has_kink else ()), step]
+        )
+
+    def _distance(self, weights: Array | None, others: Array | None) -> float:
+        assert weights is not None
+        assert others is not None
+        gap = float(np.abs(path.differences(self._problem.hypothesis, weights, others)).max())
+        return np.inf if np.isnan(gap) else gap

@@ -1,0 +1,93 @@
+"""Charts of steady time from run to run, with the steps marked."""
+
+from collections import defaultdict
+
+from samefit.records.history import Series, Step
+from samefit.report.charts import vega
+from samefit.report.charts.vega import Chart, category, chart, layer
+from samefit.report.summary import Summary, describe_variant, varied_fields
+
+# These keep the page small, however long the history.
+MAX_CHARTS, _MAX_POINTS = 18, 40_000
+_MAX_MARKS, _MAX_LABELS, _MAX_RUNS_WITH_DOTS = 50, 4, 60
+
+
+def history_charts(summary: Summary) -> dict[str, list[Chart]]:
+    """By hardware: a chart for each workload that has two runs or more, the latest first."""
+    groups = defaultdict(list)
+    for series in summary.series:
+        if len(series.points) > 1:
+            cell = series.cell
+            title = f"{cell.study} {cell.method}, {cell.rows:,} rows, seed {cell.seed}"
+            groups[series.hardware, title].append(series)
+    latest = sorted(groups, key=lambda key: -max(s.points[-1].number for s in groups[key]))
+    shown = latest[:MAX_CHARTS]
+    length = _MAX_POINTS // max(1, sum(len(groups[key]) for key in shown))
+    charts = defaultdict(list)
+    for hardware, title in shown:
+        members = groups[hardware, title]
+        steps = [step for step in summary.steps if any(step.series is s for s in members)]
+        if drawn := _chart(title, members, steps, length):
+            charts[hardware].append(drawn)
+    return charts
+
+
+def _chart(title: str, members: list[Series], steps: list[Step], length: int) -> Chart | None:
+    rows: list[vega.Spec] = []
+    varied = varied_fields([series.cell for series in members])
+    for series in members:
+        points = series.points[-length:]
+        rows.append(
+            {
+                "impl": series.cell.impl,
+                "variant": describe_variant(series.cell, varied) or "default",
+                "run": [point.number for point in points],
+                # A wrong answer has no time, and leaves a gap.
+                "ms": [
+                    float(f"{p.result.steady * 1000:.4g}") if p.result.seconds["fit"] else None
+                    for p in points
+                ],
+            }
+        )
+    times = [time for row in rows for time in row["ms"] if time]
+    if not times:
+        return None
+    x = vega.number("run", "run number", nice=False, padding=8) | {
+        "axis": {"tickMinStep": 1, "format": "d"}
+    }
+    encoding = {
+        "x": x,
+        "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
+        "color": vega.implementation_colours(series.cell.impl for series in members),
+        **({"strokeDash": category("variant")} if len({r["variant"] for r in rows}) > 1 else {}),
+    }
+    dots = max(len(row["run"]) for row in rows) <= _MAX_RUNS_WITH_DOTS
+    first = min(series.points[-length:][0].number for series in members)
+    marked = [step for step in steps[-_MAX_MARKS:] if step.point.number >= first]
+    lines = layer("line", encoding, strokeWidth=1.5, point={"size": 16} if dots else False)
+    lines["transform"] = [{"flatten": ["run", "ms"]}]
+    return chart(title, rows, lines, *(_marks(marked, x) if marked else []))
+
+
+def _marks(steps: list[Step], x: vega.Spec) -> list[vega.Spec]:
+    """A dashed line at each step. The latest few say whose it is, above the plot."""
+    rows = [
+        {
+            "run": step.point.number,
+            "welcome": step.is_welcome,
+            "label": f"{step.series.cell.impl}: {step.kind}",
+            "fit": str(step.series.cell),
+            "what": step.description[:200],
+            "changed": step.cause[:200],
+        }
+        for step in steps
+    ]
+    colour = {"condition": {"test": "datum.welcome", "value": "#2da44e"}, "value": vega.RED}
+    details = {"x": x, "tooltip": vega.tooltip("run", "fit", "what", "changed")}
+    rules = layer("rule", details | {"stroke": colour}, strokeWidth=2, strokeDash=[5, 3])
+    naming = details | {"text": {"field": "label"}, "fill": colour, "y": {"value": 0}}
+    labels = [
+        vega.on_rows([row], layer("text", naming, dy=-8 - 12 * index))
+        for index, row in enumerate(rows[-_MAX_LABELS:])
+    ]
+    return [vega.on_rows(rows, rules), *labels]

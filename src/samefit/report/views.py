@@ -1,0 +1,256 @@
+"""Describe each kind of record once, as a view that the terminal, Markdown and HTML all print."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any
+
+from samefit.cell import is_ladder
+from samefit.errors import ExitStatus
+from samefit.quantities import format_bytes, format_seconds
+from samefit.records.blocks import Block, Notes, Styled, Text, TextTable, Tone, as_markdown
+from samefit.records.comparison import Bisection, ComparedCell, Comparison, Replay, SideResult
+from samefit.records.diff import Diff
+from samefit.records.record import Record, StoredRecord
+from samefit.records.run import Run
+from samefit.records.store import Archive
+from samefit.records.sweep import Sweep, SweptCell
+from samefit.report.run_blocks import run_blocks
+from samefit.report.summary import Summary
+
+_MARKS = {ExitStatus.OK: "✅", ExitStatus.WRONG_ANSWER: "❌", ExitStatus.NO_VERDICT: "⚠️"}
+_TONES: dict[str | None, Tone] = {
+    "same": "good",
+    "faster": "good",
+    "bit-identical": "good",
+    "within rounding": "good",
+    "slower": "bad",
+    "different": "bad",
+}
+
+
+@dataclass(frozen=True)
+class View:
+    """A record as its readers see it.
+
+    Attributes:
+        name: The command that made it, such as "compare".
+        detail: What its conclusion rests on, such as "20 passed, 1 failed".
+        command: The command line that repeats it.
+        hardware: The machine that it ran on, where that matters.
+    """
+
+    record: Record
+    name: str
+    blocks: list[Block]
+    detail: str = ""
+    command: str | None = None
+    hardware: str = ""
+
+    @property
+    def when_and_where(self) -> str:
+        if not isinstance(self.record, StoredRecord):
+            return ""
+        when = f"{self.record.start_time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+        return f"{when} on {self.hardware}" if self.hardware else when
+
+    def markdown(self) -> str:
+        """Return a short summary, for a pull request or a CI job's page."""
+        title = "samefit" if self.name == "run" else f"samefit {self.name}"
+        heading = as_markdown([f"{title}: {self.record.conclusion}"])
+        about = "; ".join(filter(None, [self.detail, self.when_and_where]))
+        parts = [f"### {_MARKS[self.record.outcome]} {heading}", as_markdown([about, *self.blocks])]
+        if self.command:
+            parts += ["Repeat it with:", textwrap.indent(self.command, "    ")]
+        return "\n\n".join(parts)
+
+
+def view_of(record: Record, history: Summary | None = None) -> View:
+    """Describe a record. A run is shown with its `history`, or else with its estimates."""
+    if isinstance(record, Run):
+        summary = history or Summary(Archive([record]))
+        blocks = list(run_blocks(summary, with_estimates=history is None))
+        hardware = record.environment.machine.hardware
+        return View(record, "run", blocks, summary.tally, summary.command, hardware)
+    if isinstance(record, Comparison):
+        detail = f"{record.tally}, at a threshold of {record.threshold * 100:g}%"
+        blocks = list(_comparison_blocks(record))
+        return View(record, "compare", blocks, detail, record.command, record.hardware)
+    if isinstance(record, Diff):
+        return View(record, "diff", [*str(record).splitlines()[1:]], command=record.command)
+    if isinstance(record, Sweep):
+        return View(record, "sweep", list(_sweep_blocks(record)), command=record.command)
+    if isinstance(record, Bisection):
+        return View(record, "bisect", list(_bisection_blocks(record)), command=record.command)
+    assert isinstance(record, Replay)
+    return View(record, "replay", list(_replay_blocks(record)))
+
+
+def views_of(archive: Archive, summary: Summary) -> list[View]:
+    """Describe an archive's latest record of each kind, the latest first."""
+    return [view_of(record, summary) for record in archive.latest_first]
+
+
+def _comparison_blocks(comparison: Comparison) -> Iterator[Block]:
+    yield Styled(
+        ("base", "strong"), f" {comparison.base}   ", ("new", "strong"), f" {comparison.new}"
+    )
+    yield "Versions that differ: " + (", ".join(map(str, comparison.versions)) or "none")
+    rows, remarks = [], []
+    for cell in comparison.cells:
+        name = cell.name(with_rows=comparison.is_ladder)
+        answer = "bad" if cell.answer == "changed" or cell.wrong else _TONES.get(cell.answer)
+        speed = (
+            cell.speed or "not compared",
+            _TONES.get(cell.speed, "warning" if cell.speed else "muted"),
+        )
+        rows.append(
+            {
+                "fit": name,
+                "answer": Styled((cell.answer_in_words, answer or "warning")),
+                "speed": Styled(speed, f" {cell.ratio_in_words}".rstrip()),
+                **_side_by_side(cell),
+            }
+        )
+        warnings = (f"warning: {text}" for text in (*cell.base.warnings, *cell.new.warnings))
+        remarks += [f"{name}: {text}" for text in dict.fromkeys([cell.reason, *warnings]) if text]
+    if rows:
+        columns = [key for key in rows[0] if any(row[key] for row in rows)]
+        yield TextTable([columns, *([row[key] for key in columns] for row in rows)], "wide")
+    yield Notes([*remarks, *comparison.notes])
+
+
+def _side_by_side(cell: ComparedCell) -> dict[str, Text]:
+    """Return each figure as "base → new", or as nothing if neither side has it."""
+
+    def figures(side: SideResult) -> dict[str, Any]:
+        cache = f" ({side.compile_cache} cache)" if side.compile_cache else ""
+        return {
+            "steady fit": side.steady_seconds and format_seconds(side.steady_seconds),
+            "device time": side.profile,
+            "first fit": side.first_fit_seconds and format_seconds(side.first_fit_seconds) + cache,
+            "peak memory": side.peak_memory_bytes and format_bytes(side.peak_memory_bytes),
+            "on the GPU": side.peak_device_memory_bytes
+            and format_bytes(side.peak_device_memory_bytes),
+        }
+
+    base, new = figures(cell.base), figures(cell.new)
+    return {
+        key: f"{base[key] or 'none'} → {new[key] or 'none'}" if base[key] or new[key] else ""
+        for key in base
+    }
+
+
+def _bisection_blocks(bisection: Bisection) -> Iterator[Block]:
+    comparison = view_of(bisection.comparison)
+    yield from (*comparison.blocks, f"{bisection.comparison.conclusion}: {comparison.detail}.", "")
+    for trial in bisection.trials:
+        standing = "stepped over" if trial.standing == "skipped" else trial.standing
+        yield f"{bisection.package} {trial.version}: {standing} ({' '.join(trial.detail.split())})"
+    if bisection.untested:
+        yield f"It may be one that was stepped over: {', '.join(bisection.untested)}."
+    if bisection.command:
+        yield from ("Reproduce it with:", f"  {bisection.command}")
+
+
+def _replay_blocks(replay: Replay) -> Iterator[Block]:
+    rows: list[Sequence[Text]] = [["cell", "answer", "largest gap"]]
+    reasons, with_rows = [], is_ladder(replay.cells)
+    for cell in replay.cells:
+        name = cell.name(with_rows=with_rows)
+        verdict = Styled((cell.verdict or "no verdict", _TONES.get(cell.verdict, "warning")))
+        rows.append([name, verdict, f"{cell.gap:.2g}" if cell.gap else ""])
+        reasons += [f"{name}: {cell.reason}"] if cell.reason else []
+    yield from (TextTable(rows, "words"), "", Notes(reasons))
+    changes = list(dict.fromkeys(change for cell in replay.cells for change in cell.changes))
+    yield (
+        Notes(changes, "Changed since then")
+        if changes
+        else "Nothing that was recorded has changed."
+    )
+
+
+def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
+    for cell in sweep.cells:
+        if cell.status != "skipped" or cell.counts:
+            yield from ("", *_of_cell(cell, sweep.terms.get(cell.study, [])))
+    if sweep.falls:
+        yield ""
+        yield TextTable(
+            [
+                ["RMSE falls as this power of the rows (theory: -0.5)", "power"],
+                *([it.fit, _with_error(it.slope, it.slope_error, ".3f")] for it in sweep.falls),
+            ]
+        )
+    if sweep.pairs:
+        yield ""
+        yield (
+            "Accuracy on further rows, paired by seed; equivalent means within "
+            f"{sweep.pairs[0].margin:g}."
+        )
+        yield TextTable(
+            [
+                [
+                    "",
+                    "difference",
+                    "90% interval",
+                    "verdict",
+                    "sd between seeds",
+                    "between frameworks",
+                ],
+                *(
+                    [
+                        f"{it.fit}: {it.a} less {it.b}",
+                        f"{it.difference:.2g}",
+                        f"{it.interval[0]:.2g} to {it.interval[1]:.2g}",
+                        it.verdict,
+                        f"{it.sd_between_seeds:.2g}",
+                        f"{it.sd_between_frameworks:.2g}",
+                    ]
+                    for it in sweep.pairs
+                ),
+            ]
+        )
+    yield ""
+    yield from sweep.notes
+    yield from dict.fromkeys(
+        f"Skipped: {it.reason}" for it in sweep.cells if it.status == "skipped" and not it.counts
+    )
+    if sweep.resumed:
+        yield f"{sweep.resumed:,} fits were kept from an interrupted sweep."
+
+
+def _of_cell(cell: SweptCell, terms: list[str]) -> Iterator[Block]:
+    counts = ", ".join(f"{count:,} {status}" for status, count in cell.counts.items())
+    yield f"{cell.label}: {counts or cell.status}"
+    if cell.reason:
+        yield from cell.reason.splitlines()
+    if cell.coverage:
+        columns = (
+            (cell.bias, cell.bias_error, ".2g"),
+            (cell.rmse, cell.rmse_error, ".3g"),
+            (cell.coverage, cell.coverage_error, ".3f"),
+        )
+        shown = (
+            [_with_error(*pair, form) for pair in zip(values, errors, strict=False)]
+            for values, errors, form in columns
+        )
+        yield TextTable(
+            [
+                ["± Monte Carlo error", "bias", "RMSE", "95% coverage"],
+                *map(list, zip(terms, *shown, strict=False)),
+            ]
+        )
+    if cell.missed is not None:
+        yield f"Share that missed the optimum: {_with_error(cell.missed, cell.missed_error, '.3f')}"
+    if cell.accuracy is not None:
+        yield f"Mean accuracy on further rows: {cell.accuracy:.5f}"
+    for machine, seconds in cell.seconds.items():
+        yield f"Median load and fit on {machine}, beside other fits: {format_seconds(seconds)}"
+
+
+def _with_error(value: float | None, error: float | None, form: str) -> str:
+    if value is None:
+        return "NA"
+    return format(value, form) + (f" ± {error:.2g}" if error is not None and error >= 0 else "")

@@ -1,1 +1,0 @@
-"""`samefit sweep`: the same cells on many seeds, on this machine's cores or a Ray cluster."""

@@ -1,0 +1,92 @@
+"""What a worker can find out about itself, without taking a framework's word for it."""
+
+import contextlib
+import ctypes
+import math
+import platform
+import re
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+
+from samefit.contract import Backend, Kernels
+from samefit.quantities import format_cuda_version
+
+# Large enough that a library would hand the product to tensor cores, if it were allowed to.
+_PRODUCT_SIZE = 512
+_FRACTION_BITS = {23: "full", 10: "tf32", 7: "bfloat16"}
+# Profilers stop recording when their buffers are full, PyTorch's a little beyond this.
+_MOST_KERNELS = 400_000
+_FRAMEWORKS = "jax", "jaxlib", "flax", "optax", "keras", "tensorflow", "torch", "statsmodels"
+
+
+def frameworks_imported() -> list[str]:
+    return [name for name in _FRAMEWORKS if name in sys.modules]
+
+
+def versions(packages: list[str]) -> dict[str, str | None]:
+    """A user's function declares no packages, so it gets the frameworks that it has imported."""
+    names = packages or frameworks_imported()
+    found = {name: getattr(import_module(name), "__version__", None) for name in (*names, "numpy")}
+    return found | {"python": platform.python_version()}
+
+
+def matmul_precision(backend: Backend) -> str | None:
+    """Flags can be overridden from outside, so this multiplies and counts the bits that survive."""
+    bits = np.arange(_PRODUCT_SIZE) % 23 + 1
+    left = np.tile(1 + 2.0**-bits, (_PRODUCT_SIZE, 1)).astype(np.float32)
+    product = backend.matrix_product(left, np.eye(_PRODUCT_SIZE, dtype=np.float32))
+    if product is None:
+        return None
+    kept = int(bits[(np.asarray(product) != left).any(axis=0)].min(initial=24)) - 1
+    return _FRACTION_BITS.get(kept, f"{kept}-bit")
+
+
+def cuda_version() -> str | None:
+    """That of the runtime library that the framework has loaded, whatever it was built for."""
+    loaded = re.search(r"/.*/libcudart[-.].*", _about_self("maps"))
+    version = ctypes.c_int()
+    if not loaded or ctypes.CDLL(loaded[0]).cudaRuntimeGetVersion(ctypes.byref(version)):
+        return None
+    return format_cuda_version(version.value)
+
+
+def has_cuda_driver() -> bool:
+    """Return whether this process has loaded NVIDIA's driver, as any use of a GPU must."""
+    return "/libcuda.so" in _about_self("maps")
+
+
+def summarise(kernels: Kernels) -> dict[str, float | None]:
+    """Count a fit's kernels and measure their time, as the fields of a record's `Profile`."""
+    if len(kernels) >= _MOST_KERNELS:
+        return {"kernel_launches": None, "device_seconds": None}
+    return {"kernel_launches": len(kernels), "device_seconds": busy_seconds(kernels)}
+
+
+def busy_seconds(kernels: Kernels) -> float:
+    """Return how long at least one kernel was running. Those on several streams can overlap."""
+    busy, reached = 0.0, -math.inf
+    for start, duration in sorted(kernels):
+        if start >= reached:
+            busy += duration
+        else:
+            busy += max(0, duration - (reached - start))
+        reached = max(reached, start + duration)
+    return busy / 1e9
+
+
+def peak_memory() -> int | None:
+    """The most resident bytes since `reset_peak_memory`."""
+    found = re.search(r"VmHWM:\s*(\d+)", _about_self("status"))
+    return int(found[1]) * 1024 if found else None
+
+
+def reset_peak_memory() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def _about_self(name: str) -> str:
+    return Path("/proc/self", name).read_text(errors="replace")

@@ -1,0 +1,87 @@
+"""What the harness and a worker say to each other.
+
+A message is a line of JSON, followed by the raw bytes of its arrays. So the two ends need not share
+a Python or NumPy version.
+"""
+
+import importlib
+import json
+import pkgutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from samefit.workload import BaseWorkload
+
+Message = dict[str, Any]
+
+
+def send(stream: IO[bytes], message: Message) -> None:
+    """Top-level values may be NumPy arrays; all others must suit JSON."""
+    arrays = _arrays_in(message)
+    header = {
+        "fields": {key: value for key, value in message.items() if key not in arrays},
+        "arrays": {key: (array.dtype.str, array.shape) for key, array in arrays.items()},
+    }
+    payloads = [array.ravel().view(np.uint8) for array in arrays.values()]
+    stream.write(json.dumps(header).encode() + b"\n")
+    stream.writelines(payload.data for payload in payloads)
+    stream.flush()
+
+
+def receive(stream: Any) -> Message:
+    """Read from a buffered binary stream. Raises EOFError if the other side has gone."""
+    line = stream.readline()
+    if not line.endswith(b"\n"):
+        raise EOFError
+    header = json.loads(line)
+    message: Message = header["fields"]
+    for key, (dtype, shape) in header["arrays"].items():
+        message[key] = array = np.empty(shape, dtype)
+        if stream.readinto(array.ravel().view(np.uint8)) != array.nbytes:
+            raise EOFError
+    return message
+
+
+def encode(workload: BaseWorkload) -> Message:
+    """Return a workload as part of a message, with the name of the class that rebuilds it."""
+    kind = type(workload)
+    return {"workload_class": f"{kind.__module__}:{kind.__qualname__}", **workload.to_message()}
+
+
+def decode(message: Message) -> Any:
+    """Rebuild the workload that `encode` described."""
+    return pkgutil.resolve_name(message.pop("workload_class")).from_message(message)
+
+
+def encode_several(workloads: Sequence[BaseWorkload]) -> Message:
+    """Encode workloads that differ only in the values of their arrays, by stacking those."""
+    messages = [encode(workload) for workload in workloads]
+    arrays = _arrays_in(messages[0])
+    return messages[0] | {key: np.stack([message[key] for message in messages]) for key in arrays}
+
+
+def decode_several(message: Message) -> list[Any]:
+    """Rebuild the workloads that `encode_several` described."""
+    arrays = _arrays_in(message)
+    return [
+        decode(message | dict(zip(arrays, values, strict=True)))
+        for values in zip(*arrays.values(), strict=True)
+    ]
+
+
+def _arrays_in(message: Message) -> dict[str, Any]:
+    return {key: value for key, value in message.items() if isinstance(value, np.ndarray)}
+
+
+STACK_FILE = "stack"  # In a worker's scratch folder. SIGUSR1 makes the worker write it.
+_PLUMBING = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
+
+
+def describe_places(stack: Iterable[tuple[str, object]]) -> list[str]:
+    """Of files and lines, outermost first: where it entered and left the code that is not ours."""
+    places = [f"  at {file}:{line}" for file, line in stack if not file.startswith(_PLUMBING)]
+    own = [place for place in places if "-packages/" not in place]
+    return list(dict.fromkeys([*places[:2], *own[-1:], *places[-1:]]))

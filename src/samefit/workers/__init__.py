@@ -1,1 +1,0 @@
-"""Worker processes: frameworks never share an address space, and a crash costs one cell."""

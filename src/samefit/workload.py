@@ -1,0 +1,87 @@
+"""A workload: named starting state, batches, and the work to do on them.
+
+This is all that the engine knows of what it times. A dense study's `samefit.problem.Problem` is one
+kind of workload.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from samefit.hypothesis import Array
+
+
+class BaseWorkload:
+    """The base class of every kind of workload. A worker imports it, so it may need only NumPy.
+
+    A subclass defines `state`, `steps` and `first_steps`. The other members suit a dataclass whose
+    fields are NumPy arrays and JSON values.
+
+    A fit answers with a *path*: an array with one line for each of `checkpoints`. A line is the
+    state at that point, with its arrays flattened and joined in the order of `state`.
+    """
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """The arrays that a fit starts from and changes, by name."""
+        raise NotImplementedError
+
+    @property
+    def steps(self) -> int:
+        """How many training steps a fit takes."""
+        raise NotImplementedError
+
+    def first_steps(self, most: int) -> Self:
+        """Return the same workload, cut short after at most so many steps."""
+        raise NotImplementedError
+
+    @property
+    def checkpoints(self) -> Sequence[int]:
+        """The steps after which a fit reports its state."""
+        return range(1, self.steps + 1)
+
+    @property
+    def size(self) -> int:
+        """The length of a line of the path."""
+        return sum(array.size for array in self.state.values())
+
+    def path_shape(self, method: str) -> tuple[int, int]:
+        """Return the shape that the path of a fit by this method must have."""
+        return len(self.checkpoints), self.size
+
+    def name_of(self, position: int) -> str:
+        """Name a position in a line of the path, as in `W2[0, 3]`."""
+        for name, array in self.state.items():
+            if position < array.size:
+                return f"{name}[{', '.join(map(str, np.unravel_index(position, array.shape)))}]"
+            position -= array.size
+        raise IndexError(position)
+
+    @property
+    def timeouts_per_fit(self) -> int:
+        """How many times the user's `--timeout` one fit may take."""
+        return 1
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its arrays take."""
+        return sum(array.nbytes for array in self._arrays())
+
+    @property
+    def data_hash(self) -> str:
+        """A SHA-256 that tells whether two runs fitted the same data."""
+        return hashlib.sha256(b"".join(array.tobytes() for array in self._arrays())).hexdigest()
+
+    def to_message(self) -> dict[str, Any]:
+        """Return it as NumPy arrays and JSON values, for sending to a worker."""
+        return dict(vars(self))
+
+    @classmethod
+    def from_message(cls, message: dict[str, Any]) -> Self:
+        """Rebuild it in a worker, from what `to_message` returned."""
+        return cls(**message)
+
+    def _arrays(self) -> list[Array]:
+        return [value for value in vars(self).values() if isinstance(value, np.ndarray)]
