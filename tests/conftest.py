@@ -70,7 +70,7 @@ def nvml_library(tmp_path_factory):
 
 @pytest.fixture
 def nvml(tmp_path, nvml_library, monkeypatch):
-    return StandInNvml(tmp_path / "cards", nvml_library, monkeypatch)
+    return StandInNvml(tmp_path / "GPUs", nvml_library, monkeypatch)
 
 
 @pytest.fixture

@@ -133,7 +133,7 @@ def test_gpu_cells_take_several_processes_and_keep_their_warnings(install, nvml,
     line = "current current logistic --method sgd --device gpu --rows 500 --threshold 1000%"
     [cell] = compare(f"{line} --budget 600")[1]["cells"]
     assert (cell["answer"], cell["speed"], cell["processes"]) == ("same", "same", 3)
-    assert cell["new"]["warnings"] == ["the card was shared with other processes (1)"]
+    assert cell["new"]["warnings"] == ["the GPU was shared with other processes (1)"]
     assert cell["base"]["profile"] == {"kernel_launches": 20, "device_seconds": 4e-5, "share": 1}
 
 

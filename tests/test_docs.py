@@ -9,7 +9,7 @@ from samefit.cli.options import build_parser
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These build environments, or need a card or files of the reader's own. They are only parsed.
+# These build environments, or need a GPU or files of the reader's own. They are only parsed.
 ELSEWHERE = re.compile(
     r"compare|bisect|envs|gpu|bayes|biopsy-683|TABLE|RUN|\.json|numpy|examples/porting|--epsilon|==|train\.py"
 )

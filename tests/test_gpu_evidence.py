@@ -11,7 +11,7 @@ import pynvml
 import pytest
 
 import samefit
-from samefit.engine.gpus import find_card
+from samefit.engine.gpus import find_gpu
 from samefit.engine.registry import load_study
 from samefit.engine.sampler import Sampler
 from samefit.errors import CellError, ExitStatus
@@ -109,7 +109,7 @@ def test_a_fit_too_light_for_nvml_to_see_is_proved_by_its_profile(fit):
     [
         ("right-unprofiled", "the host forbids it", []),
         ("crashes-the-profiler", "the worker crashed (Aborted)", []),
-        ("light-unprofiled", "forbids", ["NVML could not say whether the card was at work"]),
+        ("light-unprofiled", "forbids", ["NVML could not say whether the GPU was at work"]),
     ],
 )
 def test_without_a_profile_nvml_is_the_evidence(fit, nvml, fault, why, also, pid_offset):
@@ -187,7 +187,7 @@ def test_a_shared_card_is_reported_and_our_own_workers_are_not(fit, nvml, host):
     [result] = fit("right", deterministic=True)  # Two workers.
     assert result.evidence.gpu.other_processes == (Process(1, 2**30), Process(2, 2**22))
     assert (result.evidence.gpu.other_utilisation, result.evidence.is_disturbed) == (40, True)
-    assert result.warnings == ["the card was shared with other processes (1, 2)"]
+    assert result.warnings == ["the GPU was shared with other processes (1, 2)"]
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -200,7 +200,7 @@ def test_an_idle_display_server_disturbs_nothing(fit, nvml, host):
 
 def test_work_that_nvml_does_not_list_is_still_seen(fit, nvml):
     nvml.set(strangers=[Stranger(1)], unsupported=["RunningProcesses"])
-    assert fit("right")[0].warnings == ["the card was shared with other processes (not listed)"]
+    assert fit("right")[0].warnings == ["the GPU was shared with other processes (not listed)"]
 
 
 @pytest.mark.parametrize("host", HOSTS)
@@ -234,8 +234,8 @@ def test_throttling_is_reported_everywhere(install, nvml, samefit_command):
     status, out, _ = samefit_command("run logistic --rows 2000 --junit junit.xml")
     assert status == ExitStatus.OK
     for text in out, samefit_command("report --markdown")[1], Path("junit.xml").read_text():
-        assert "the card was throttled (heat)" in text
-    assert list(samefit.load_runs().warnings) == ["", "the card was throttled (heat)"] * 2
+        assert "the GPU was throttled (heat)" in text
+    assert list(samefit.load_runs().warnings) == ["", "the GPU was throttled (heat)"] * 2
 
 
 @pytest.mark.parametrize(("throttled", "steps"), [(False, ["slower"]), (True, [])])
@@ -255,7 +255,7 @@ def test_a_disturbed_time_makes_no_step(install, nvml, samefit_command, throttle
 def test_what_a_card_will_not_say_is_unknown(fit, nvml):
     nvml.set(unsupported=["UtilizationRates", "RunningProcesses", "ClocksEventReasons"])
     [result] = fit("right")
-    assert result.warnings == ["NVML could not say whether the card was throttled or shared"]
+    assert result.warnings == ["NVML could not say whether the GPU was throttled or shared"]
 
 
 def test_out_of_memory_costs_one_cell(fit, nvml):
@@ -325,7 +325,7 @@ def test_a_card_is_picked_by_its_number(fit):
         ("gpu", UUIDS[0]),
         ("gpu:1", UUIDS[1]),
     ]
-    assert third.reason.startswith("gpu:2 not found: the cards that may be used are gpu:0 (")
+    assert third.reason.startswith("gpu:2 not found: the GPUs that may be used are gpu:0 (")
 
 
 @pytest.mark.parametrize(
@@ -342,9 +342,9 @@ def test_a_card_is_picked_by_its_number(fit):
 )
 def test_a_scheduler_s_choice_of_cards_is_obeyed(nvml, monkeypatch, allowed, uuids):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allowed)
-    assert [find_card(f"gpu:{number}").uuid for number in range(len(uuids))] == uuids
+    assert [find_gpu(f"gpu:{number}").uuid for number in range(len(uuids))] == uuids
     with pytest.raises(CellError, match="not found"):
-        find_card(f"gpu:{len(uuids)}")
+        find_gpu(f"gpu:{len(uuids)}")
 
 
 def test_a_build_without_cuda_is_skipped_unless_the_gpu_is_asked_for(install, nvml):

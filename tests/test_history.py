@@ -93,7 +93,7 @@ def test_a_lasting_change_under_five_percent_is_not_marked():
     assert shifts(noisy(1, 200, 0.002) * np.repeat([1, 1.03], 100)) == []
 
 
-@pytest.mark.parametrize("change", [{"cpu": "Another"}, {"cores": 64}, {"gpus": ["A card"]}])
+@pytest.mark.parametrize("change", [{"cpu": "Another"}, {"cores": 64}, {"gpus": ["A GPU"]}])
 def test_unlike_machines_are_never_pooled(steps, change):
     def edit(number, run):
         if number > 10:

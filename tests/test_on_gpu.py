@@ -11,7 +11,7 @@ import pytest
 
 import samefit
 from samefit.engine import registry, settings
-from samefit.engine.gpus import find_card, why_no_gpu
+from samefit.engine.gpus import find_gpu, why_no_gpu
 
 pytestmark = pytest.mark.gpu
 
@@ -82,7 +82,7 @@ def test_each_mode_and_dtype_passes_with_its_evidence(run, device):
         assert (evidence.matmul, evidence.steady_compiles) == ("full", 0)
         assert evidence.why_flags_dropped is None
         if device != "cpu":
-            assert (evidence.weights_on, gpu.uuid) == ("gpu", find_card(device).uuid)
+            assert (evidence.weights_on, gpu.uuid) == ("gpu", find_gpu(device).uuid)
             assert gpu.peak_memory_bytes > 0
             assert gpu.framework_cuda
             assert is_forbidden(evidence) or evidence.profile.device_seconds, evidence.warnings
@@ -96,7 +96,7 @@ def test_mle_matches_r(run, r_answers):
 
 
 def test_tf32_costs_accuracy_and_determinism_holds(run, device):
-    has_tf32 = device != "cpu" and find_card(device).compute_capability() >= (8, 0)
+    has_tf32 = device != "cpu" and find_gpu(device).compute_capability() >= (8, 0)
     precision = "tf32" if has_tf32 else "full"
     [result] = run("wide", rows=5000, precision=precision, deterministic=True)
     assert result.evidence.bit_identical
@@ -107,7 +107,7 @@ def test_tf32_costs_accuracy_and_determinism_holds(run, device):
 def test_the_gpu_is_not_preallocated(run, device):
     if device == "cpu":
         pytest.skip("a rehearsal has no GPU memory")
-    card, held = find_card(device), []
+    card, held = find_gpu(device), []
 
     def note_memory(step):
         held.append(pynvml.nvmlDeviceGetMemoryInfo(card.handle).used)

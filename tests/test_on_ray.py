@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 import samefit
-from samefit.engine.gpus import installed_cards
+from samefit.engine.gpus import installed_gpus
 from tests.test_sweep import figures
 
 pytestmark = pytest.mark.slow
@@ -48,7 +48,7 @@ def test_a_gpu_is_left_empty_when_its_task_ends(install, nvml, monkeypatch):
         try:
             [cell] = samefit.sweep(seeds=600, ray=nodes.address, **options).cells
             assert cell.counts == {"passed": 600}, cell.reason
-            assert [card.processes() for card in installed_cards()] == [[], []]
+            assert [card.processes() for card in installed_gpus()] == [[], []]
         finally:
             ray.shutdown()
 

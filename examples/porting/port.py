@@ -1,4 +1,4 @@
-"""A Keras model ported to PyTorch: as first written, half mended, and right."""
+"""A Keras model ported to PyTorch: as first written, half fixed, and right."""
 
 import torch
 from torch import nn

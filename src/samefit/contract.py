@@ -47,7 +47,7 @@ Kernels = list[tuple[float, float]]  # Each one's start and duration, in nanosec
 class Backend:
     """An implementation's working half, made in a worker process. Subclass it.
 
-    A worker serves one `device`, "cpu" or "gpu", and can see no other card. Only `prepare` is
+    A worker serves one `device`, "cpu" or "gpu", and can see no other GPU. Only `prepare` is
     required. The rest gives evidence, and None is recorded as "not known".
     """
 
@@ -64,7 +64,7 @@ class Backend:
         return ["cpu"]
 
     def missing_tools(self) -> list[str]:
-        """For `samefit doctor`: what some cells need but lack, each with its mend."""
+        """For `samefit doctor`: what some cells need but lack, each with its fix."""
         return []
 
     def prepare(self, problem: Any, cell: Cell) -> Fit:

@@ -13,7 +13,7 @@ from samefit.recipe import Recipe
 from samefit.study import Data, Study
 from samefit.workload import BaseWorkload
 
-FURTHER_ROWS = 10_000
+TEST_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +117,8 @@ class Problem(BaseWorkload):
 
 
 def draw_problem(study: Study, method: str, *, seed: int, rows: int) -> tuple[Problem, Data]:
-    """The problem, and further rows that no fit sees. Only `sgd` gets a batch order."""
-    fitted, further = study.draw(seed, (rows, FURTHER_ROWS))
+    """The problem, and test rows that no fit sees. Only `sgd` gets a batch order."""
+    fitted, further = study.draw(seed, (rows, TEST_ROWS))
     # NumPy promises the same stream in every release for RandomState, but not for Generator.
     random = np.random.RandomState([seed, rows])
     start = np.array(study.start) if study.start else starting_weights(study.hypothesis, random)

@@ -62,7 +62,7 @@ class Study:
     `terms`, `truth` and published estimates follow the order of `Hypothesis.identified`, in the
     data's own units. A network whose weights the data cannot determine has no terms.
     `rival` names a study that fits another model to the same rows; the report draws both.
-    A real table `is_table`: it has no more than its `rows`, and its further rows are its own.
+    A real table `is_table`: it has no more than its `rows`, and its test rows are its own.
     `start` replaces the random starting weights. `definition` is a study file's content.
     For `bayes`, each `y` is a count out of `trials`.
     """
@@ -105,7 +105,7 @@ class Study:
 def table_drawer(
     load: Callable[[], tuple[Data, Data]],
 ) -> Callable[[int, tuple[int, ...]], Iterator[Data]]:
-    """A `draw` of real fitted and further rows. If fewer are wanted, the seed chooses them."""
+    """A `draw` of real fitted and test rows. If fewer are wanted, the seed chooses them."""
 
     def draw(seed: int, sizes: tuple[int, ...]) -> Iterator[Data]:
         for (x, y), size in zip(load(), sizes, strict=False):

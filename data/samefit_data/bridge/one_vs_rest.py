@@ -41,7 +41,7 @@ class _AreSeparateFits(Claim):
         ours, theirs = (np.mean(it.argmax(axis=0) == y) for it in chances.values())
         low, high = np.quantile(chances["one against the rest"].sum(axis=0), [0.05, 0.95])
         caption = (
-            f"On {len(y):,} further rows, accuracy is {ours:.4f} for one against the rest and "
+            f"On {len(y):,} test rows, accuracy is {ours:.4f} for one against the rest and "
             f"{theirs:.4f} for the multinomial fit. But the sigmoids need not add up to 1: "
             f"nine rows in ten have a sum from {low:.2f} to {high:.2f}."
         )

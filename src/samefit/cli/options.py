@@ -104,7 +104,7 @@ def build_parser() -> argparse.ArgumentParser:
             help=f"a stored run, or a folder of them (default: {DEFAULT_OUT})",
         )
     add_command("list", "List the studies and implementations.")
-    add_command("doctor", "Show what is installed, the devices it sees, and how to mend the rest.")
+    add_command("doctor", "Show what is installed, the devices it sees, and how to fix the rest.")
     return parser
 
 
@@ -123,7 +123,7 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         "method": "sgd follows the recipe, mle goes to the optimum (default: both)"
         + ("" if for_sweep else ", bayes draws from the posterior"),
         "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
-        "device": "cpu, gpu, or a card such as gpu:1 (default: cpu, and gpu if one is found)",
+        "device": "cpu, gpu, or one GPU such as gpu:1 (default: cpu, and gpu if one is found)",
         "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
     }.items():
         cells.add_argument(f"--{name}", action="append", metavar="NAMES", help=meaning)
@@ -162,7 +162,7 @@ def _add_diff_options(diff: argparse.ArgumentParser) -> None:
     for name, meaning in {
         "impl": "what a side such as a revision runs (default: the other side's)",
         "mode": "stock or tuned (the default), for an implementation",
-        "device": "cpu (the default), gpu, or a card such as gpu:1",
+        "device": "cpu (the default), gpu, or one GPU such as gpu:1",
         "dtype": "float32 (the default) or float64",
     }.items():
         diff.add_argument(f"--{name}", metavar="NAME", help=meaning)
@@ -190,7 +190,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
         "holdout": ("N", "a share or count of rows to test on (default: 0.2 with --hidden)"),
         "impl": ("NAMES", "fit it in jax, keras, torch or statsmodels too, and compare"),
         "predict": ("TABLE", "write probabilities for its rows, under --out"),
-        "device": ("NAME", "for bayes: cpu (the default), gpu, or a card such as gpu:1"),
+        "device": ("NAME", "for bayes: cpu (the default), gpu, or one GPU such as gpu:1"),
         "sheet": ("NAME", "of a workbook (default: the one with these columns)"),
         "decimal": ("MARK", ". or , where the table does not show which"),
     }.items():

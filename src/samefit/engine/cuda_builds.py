@@ -7,7 +7,7 @@ import sys
 
 from samefit.contract import CudaBuild, Implementation
 from samefit.engine import registry
-from samefit.engine.gpus import driver_versions, find_card
+from samefit.engine.gpus import driver_versions, find_gpu
 from samefit.errors import CellError, ExitStatus, InstallError
 
 # By CUDA's major version: the oldest Linux driver, and the oldest GPU's compute capability.
@@ -58,7 +58,7 @@ def why_usual_build_fails(implementation: Implementation, device: str) -> str | 
 
 def _why_unsuitable(build: CudaBuild, device: str) -> str | None:
     try:
-        card = find_card(device)
+        card = find_gpu(device)
     except CellError:
         return None
     least_driver, least_capability, generation = _NEEDS[build.cuda]

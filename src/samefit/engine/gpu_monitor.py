@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from samefit.engine.gpus import Card, Reading, driver_versions
+from samefit.engine.gpus import GpuDevice, Reading, driver_versions
 from samefit.quantities import format_bytes
 from samefit.records.evidence import DISTURBING_LOAD, GpuEvidence, Process
 
@@ -37,7 +37,7 @@ class Observations:
 class GpuMonitor:
     """Make it before any worker starts on the GPU. `our_pids` gives the workers now on it."""
 
-    def __init__(self, card: Card, our_pids: Callable[[], Collection[int]]) -> None:
+    def __init__(self, card: GpuDevice, our_pids: Callable[[], Collection[int]]) -> None:
         self.card = card
         self._our_pids = our_pids
         self._all_our_pids: set[int] = set()  # NVML goes on listing a worker for a moment.

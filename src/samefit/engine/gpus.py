@@ -1,4 +1,4 @@
-"""Find the cards that this process may use, and read their state."""
+"""Find the GPUs that this process may use, and read their state."""
 
 import os
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from samefit.records.evidence import Process
 _THROTTLES = {
     pynvml.nvmlClocksEventReasonSwPowerCap: "power cap",
     pynvml.nvmlClocksEventReasonHwSlowdown: "hardware slowdown",
-    pynvml.nvmlClocksEventReasonSyncBoost: "held to another card's clock",
+    pynvml.nvmlClocksEventReasonSyncBoost: "held to another GPU's clock",
     pynvml.nvmlClocksEventReasonSwThermalSlowdown: "heat",
     pynvml.nvmlClocksEventReasonHwThermalSlowdown: "critical heat",
     pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "power brake",
@@ -24,7 +24,7 @@ _THROTTLES = {
 
 @dataclass(frozen=True)
 class Reading:
-    """A field is None if the card does not report it, as MIG slices and virtual cards may not."""
+    """A field is None if the GPU does not report it, as MIG slices and virtual GPUs may not."""
 
     sm_clock_mhz: int | None
     memory_clock_mhz: int | None
@@ -34,7 +34,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Card:
+class GpuDevice:
     uuid: str
     model: str
     handle: Any
@@ -70,11 +70,11 @@ class Card:
         return None if memory is None else memory.total
 
 
-def installed_cards() -> list[Card]:
+def installed_gpus() -> list[GpuDevice]:
     """In nvidia-smi's order. Raises CellError, with the cause, if there is none."""
     try:
         pynvml.nvmlInit()
-        # The count includes cards that this user may not open.
+        # The count includes GPUs that this user may not open.
         indices = range(pynvml.nvmlDeviceGetCount())
         handles = (_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indices)
         cards = [_card(handle) for handle in handles if handle]
@@ -83,28 +83,28 @@ def installed_cards() -> list[Card]:
         cause = "no NVIDIA driver is installed" if absent else "the NVIDIA driver does not answer"
         raise CellError(f"GPU not found: {cause} ({error})") from None
     if not cards:
-        raise CellError("GPU not found: the NVIDIA driver sees no card that may be used")
+        raise CellError("GPU not found: the NVIDIA driver sees no GPU that may be used")
     return cards
 
 
-def find_card(device: str) -> Card:
-    """`gpu:N` counts among the cards that CUDA_VISIBLE_DEVICES allows, so a scheduler is obeyed."""
-    cards = installed_cards()
+def find_gpu(device: str) -> GpuDevice:
+    """`gpu:N` counts among the GPUs that CUDA_VISIBLE_DEVICES allows, so a scheduler is obeyed."""
+    cards = installed_gpus()
     allowed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if allowed is not None:
         cards = _among(cards, allowed)
         if not cards:
-            raise CellError(f"GPU not found: CUDA_VISIBLE_DEVICES={allowed!r} hides every card")
+            raise CellError(f"GPU not found: CUDA_VISIBLE_DEVICES={allowed!r} hides every GPU")
     number = int(device.partition(":")[2] or 0)
     if number >= len(cards):
         listed = ", ".join(f"gpu:{index} ({card.model})" for index, card in enumerate(cards))
-        raise CellError(f"{device} not found: the cards that may be used are {listed}")
+        raise CellError(f"{device} not found: the GPUs that may be used are {listed}")
     return cards[number]
 
 
 def why_no_gpu() -> str | None:
     try:
-        find_card("gpu")
+        find_gpu("gpu")
     except CellError as error:
         return str(error)
     return None
@@ -116,7 +116,7 @@ def driver_versions() -> tuple[str | None, str | None]:
     return _ask(pynvml.nvmlSystemGetDriverVersion), cuda and format_cuda_version(cuda)
 
 
-def _among(cards: list[Card], allowed: str) -> list[Card]:
+def _among(cards: list[GpuDevice], allowed: str) -> list[GpuDevice]:
     """As in CUDA, an entry is a number or a UUID's beginning, and a bad one ends the list."""
     chosen = []
     for entry in map(str.strip, allowed.split(",")):
@@ -133,8 +133,8 @@ def _among(cards: list[Card], allowed: str) -> list[Card]:
     return chosen
 
 
-def _card(handle: Any) -> Card:
-    return Card(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), handle)
+def _card(handle: Any) -> GpuDevice:
+    return GpuDevice(pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle), handle)
 
 
 def _ask(query: Callable[..., Any], *arguments: Any) -> Any:

@@ -15,7 +15,7 @@ from samefit.cell import Setup
 from samefit.contract import Implementation
 from samefit.engine import settings
 from samefit.engine.functions import FunctionImplementation
-from samefit.engine.gpus import find_card
+from samefit.engine.gpus import find_gpu
 from samefit.errors import CellError, UsageError
 from samefit.worker import boot
 
@@ -73,11 +73,11 @@ class Launch:
         threads: int,
         origin: Origin = HERE,
     ) -> Self:
-        """Raises CellError if the card or the interpreter is missing."""
+        """Raises CellError if the GPU or the interpreter is missing."""
         switches = {
             **dict.fromkeys(_THREAD_SWITCHES, str(threads)),
-            # So a worker can neither wander to another card, nor hold one while it uses the CPU.
-            "CUDA_VISIBLE_DEVICES": find_card(setup.device).uuid if setup.on_gpu else "",
+            # So a worker can neither wander to another GPU, nor hold one while it uses the CPU.
+            "CUDA_VISIBLE_DEVICES": find_gpu(setup.device).uuid if setup.on_gpu else "",
             **implementation.switches(setup),
         }
         if origin.folders:

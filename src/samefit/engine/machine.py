@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from samefit.engine.gpus import driver_versions, installed_cards
+from samefit.engine.gpus import driver_versions, installed_gpus
 from samefit.errors import CellError
 from samefit.records.run import Machine
 
@@ -45,7 +45,7 @@ def _ticks() -> dict[int, tuple[int, int]]:
 def describe_machine() -> Machine:
     """Return this machine's hardware and system, as a run records them."""
     try:
-        gpus, driver = tuple(card.model for card in installed_cards()), driver_versions()[0]
+        gpus, driver = tuple(card.model for card in installed_gpus()), driver_versions()[0]
     except CellError:
         gpus, driver = (), None
     model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())  # ARM has none.

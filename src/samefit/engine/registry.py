@@ -91,5 +91,5 @@ def _load(group: str, kind: str, name: str) -> Any:
     except Exception as error:
         raise UsageError(
             f"the {kind} {name!r} ({points[name].value}) cannot be loaded: {error!r}. "
-            "Mend or uninstall the package that provides it."
+            "Fix or uninstall the package that provides it."
         ) from error

@@ -299,7 +299,7 @@ def checked_devices(given: Names) -> list[str]:
     names = split_names(given)
     cards = [name for name in names if re.fullmatch(r"gpu:(0|[1-9][0-9]{0,2})", name)]
     chosen = _choose("device", names, dict.fromkeys([*DEVICES, "gpu:1", *cards]))
-    # One name for one card, or its history would split in two.
+    # One name for one GPU, or its history would split in two.
     return list(dict.fromkeys(name.removesuffix(":0") for name in chosen))
 
 

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from samefit.cell import DEFAULT_TIMEOUT_SECONDS, Cell
 from samefit.engine.gpu_monitor import GpuMonitor
-from samefit.engine.gpus import find_card
+from samefit.engine.gpus import find_gpu
 from samefit.engine.machine import at_work, usable_cores
 from samefit.engine.pool import WorkerPool
 from samefit.engine.process import Scratch
@@ -83,7 +83,7 @@ class Session(ExitStack):
         device = cell.device
         if cell.setup.on_gpu and device not in self._monitors:
             self._monitors[device] = GpuMonitor(
-                find_card(device), lambda: [worker.pid for worker in self.pool.living_on(device)]
+                find_gpu(device), lambda: [worker.pid for worker in self.pool.living_on(device)]
             )
         return self._monitors.get(device)
 

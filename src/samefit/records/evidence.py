@@ -19,7 +19,7 @@ class Process:
 class GpuEvidence:
     """Clocks are the lowest and highest seen while sampling; `utilisation` is the highest, in %.
 
-    `other_utilisation` is the part of it that other processes caused. None means that the card or
+    `other_utilisation` is the part of it that other processes caused. None means that the GPU or
     the framework would not say.
     """
 
@@ -50,10 +50,10 @@ class GpuEvidence:
         """Why the times may be too high."""
         found = []
         if self.throttle_reasons:
-            found.append(f"the card was throttled ({', '.join(self.throttle_reasons)})")
+            found.append(f"the GPU was throttled ({', '.join(self.throttle_reasons)})")
         if self.was_shared:
             pids = ", ".join(str(process.pid) for process in self.other_processes or ())
-            found.append(f"the card was shared with other processes ({pids or 'not listed'})")
+            found.append(f"the GPU was shared with other processes ({pids or 'not listed'})")
         return found
 
     def unknowns(self, *, profiled: bool) -> list[str]:
@@ -131,7 +131,7 @@ class Evidence:
             elif self.profile and self.profile.kernel_launches is None:
                 found.append("the profiler missed some kernels, so there is no device time")
             if unknown := self.gpu.unknowns(profiled=self.profile is not None):
-                found.append(f"NVML could not say whether the card was {' or '.join(unknown)}")
+                found.append(f"NVML could not say whether the GPU was {' or '.join(unknown)}")
         if self.had_company:
             found.append(OTHER_PROCESS_WARNING)
         if self.why_flags_dropped:

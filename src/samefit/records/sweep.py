@@ -51,7 +51,7 @@ class Fall:
 
 @dataclass(frozen=True)
 class Pair:
-    """Of accuracy on further rows. `interval` is the 90% one of a's less b's, on the same seeds."""
+    """Of accuracy on test rows. `interval` is the 90% one of a's less b's, on the same seeds."""
 
     a: str
     b: str

@@ -140,7 +140,7 @@ def describe_variant(cell: Cell, varied: list[str]) -> str:
 
 
 def crossovers(steady_seconds: Mapping[Cell, float]) -> Iterator[Crossover]:
-    """One for each fit that was timed on the CPU and on a card, on two rungs or more."""
+    """One for each fit that was timed on the CPU and on a GPU, on two rungs or more."""
     ladders = defaultdict(list)
     for cell, seconds in sorted(steady_seconds.items(), key=lambda item: item[0].rows):
         on_cpu = steady_seconds.get(replace(cell, device="cpu", precision="full"))

@@ -186,7 +186,7 @@ def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
     if sweep.pairs:
         yield ""
         yield (
-            "Accuracy on further rows, paired by seed; equivalent means within "
+            "Accuracy on test rows, paired by seed; equivalent means within "
             f"{sweep.pairs[0].margin:g}."
         )
         yield TextTable(
@@ -245,7 +245,7 @@ def _of_cell(cell: SweptCell, terms: list[str]) -> Iterator[Block]:
     if cell.missed is not None:
         yield f"Share that missed the optimum: {_with_error(cell.missed, cell.missed_error, '.3f')}"
     if cell.accuracy is not None:
-        yield f"Mean accuracy on further rows: {cell.accuracy:.5f}"
+        yield f"Mean accuracy on test rows: {cell.accuracy:.5f}"
     for machine, seconds in cell.seconds.items():
         yield f"Median load and fit on {machine}, beside other fits: {format_seconds(seconds)}"
 

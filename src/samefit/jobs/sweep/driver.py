@@ -182,7 +182,7 @@ def _replies(
     ray: str | None,
     cores: int,
 ) -> Generator[tuple[Chunk, Message], None, None]:
-    """Here, a card serves one lane, so that its memory is not shared out."""
+    """Here, a GPU serves one lane, so that its memory is not shared out."""
     if ray:
         yield from run_on_ray(chunks(cells), ray)
         return

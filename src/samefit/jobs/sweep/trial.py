@@ -23,7 +23,7 @@ from samefit.study import Data
 
 @dataclass(frozen=True)
 class SeedResult:
-    """`accuracy` is on further rows. A fit has `missed` the optimum if it is far from the truth."""
+    """`accuracy` is on test rows. A fit has `missed` the optimum if it is far from the truth."""
 
     seed: int
     status: Status

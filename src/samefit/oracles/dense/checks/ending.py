@@ -123,7 +123,7 @@ def check_equivalence(
         limits["accuracy"] += float(np.mean(first - second <= 2 * gaps["probability"]))
     listed = ", ".join(f"{name.replace('_', ' ')} {gap:.2g}" for name, gap in gaps.items())
     limit = " and ".join(dict.fromkeys(f"{each:.2g}" for each in limits.values()))
-    detail = f"gaps to the reference on {ours.rows:,} further rows: {listed} (limit {limit})"
+    detail = f"gaps to the reference on {ours.rows:,} test rows: {listed} (limit {limit})"
     return within_limits(EQUIVALENCE, detail, gaps, limits)
 
 

@@ -107,7 +107,7 @@ def _explain(record: Diff, search: Search, parting: Parting) -> Iterator[str]:
         for name, words in found[-1].coinciding.items():
             yield f"That is the same arithmetic as {name}: {words}."
         for cause in filter(None, [found[-1].cause, found[-1].besides]):
-            yield CAUSES[cause].mend(trace.packages)
+            yield CAUSES[cause].fix(trace.packages)
     if all(it.cause not in (None, *UNLISTED) for it in found):
         record.cause, record.fitted = found[0].cause, list(found[0].fitted)
         record.coinciding = list(found[0].coinciding)

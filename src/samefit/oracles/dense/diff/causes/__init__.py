@@ -1,4 +1,4 @@
-"""The causes that `diff` can name. Each is one entry: its theories, and its usual mends.
+"""The causes that `diff` can name. Each is one entry: its theories, and its usual fixes.
 
 `diagnosis` names one only if the reference, altered as a theory says, reproduces the side.
 """

@@ -14,16 +14,16 @@ Theories = Callable[[Window], Iterator[Theory]]
 @dataclass(frozen=True)
 class Cause:
     theories: Theories
-    mends: dict[str, str]
+    fixes: dict[str, str]
 
-    def mend(self, packages: list[str]) -> str:
+    def fix(self, packages: list[str]) -> str:
         """Keras comes first, since it imports another framework."""
         usual = (
-            self.mends[it]
+            self.fixes[it]
             for it in ("keras", "torch", "jax")
-            if it in packages and it in self.mends
+            if it in packages and it in self.fixes
         )
-        return " ".join([self.mends["any"], next(usual, "")]).strip()
+        return " ".join([self.fixes["any"], next(usual, "")]).strip()
 
 
 CAUSES: dict[str, Cause] = {}
@@ -31,9 +31,9 @@ CAUSES: dict[str, Cause] = {}
 UNLISTED = OTHER_OPTIMISER, OTHER_LOSS = "another optimiser", "another loss"
 
 
-def cause(name: str, mend: str, **by_framework: str) -> Callable[[Theories], Theories]:
+def cause(name: str, fix: str, **by_framework: str) -> Callable[[Theories], Theories]:
     def register(theories: Theories) -> Theories:
-        CAUSES[name] = Cause(theories, {"any": mend, **by_framework})
+        CAUSES[name] = Cause(theories, {"any": fix, **by_framework})
         return theories
 
     return register
