@@ -1,3 +1,5 @@
+"""Run the command line, as `python -m samefit`."""
+
 from samefit.cli import main
 
 raise SystemExit(main())

@@ -1,4 +1,4 @@
-"""A cell: one fit to verify and time, and the words that describe it."""
+"""Define a cell, which is one fit to verify and time, and the values that its fields can take."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
@@ -9,14 +9,14 @@ from samefit.recipe import OPTIMISERS
 Status = Literal["passed", "failed", "error", "skipped"]
 Progress = Callable[[str], object]
 
-METHODS = ("sgd", "mle")
+METHODS = ("sgd", "mle")  # Those that run by default.
 EVERY_METHOD = (*METHODS, "bayes")
 MODES = ("stock", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")
 PRECISIONS = ("full", "tf32")
 OPTIMIZERS = tuple(OPTIMISERS)
-CHOICES = ("tf32", "deterministic")
+CHOICES = ("tf32", "deterministic")  # The optional changes to the arithmetic.
 
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
 DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64", "bayes": "float64"}
@@ -30,14 +30,14 @@ def no_progress(step: str) -> None:
 
 
 def kind_of(device: str) -> str:
-    """`gpu:1` is a `gpu`."""
+    """Return a device's name without its number: "gpu" for "gpu:1"."""
     return device.partition(":")[0]
 
 
 def is_ladder(cells: Iterable[Any]) -> bool:
-    """Whether some study has several numbers of rows among them."""
-    rungs = {(cell.study, cell.rows) for cell in cells}
-    return len(rungs) > len({study for study, _ in rungs})
+    """Return whether the cells fit some study at more than one number of rows."""
+    sizes = {(cell.study, cell.rows) for cell in cells}
+    return len(sizes) > len({study for study, _ in sizes})
 
 
 @dataclass(frozen=True)
@@ -51,12 +51,28 @@ class Setup:
 
     @property
     def on_gpu(self) -> bool:
+        """Whether the device is a GPU."""
         return kind_of(self.device) == "gpu"
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`recipe_changes` says how an `sgd` cell's recipe departs from its study's own."""
+    """One fit to verify and time: what is fitted, by which code, where and how.
+
+    Attributes:
+        study: The name of a study, or the path of a study file.
+        impl: The name of an implementation, or the label of a user's function.
+        method: "sgd" trains by a recipe, "mle" finds the optimum, and "bayes" samples the
+            posterior.
+        mode: "stock" is a framework's usual loop, and "tuned" a compiled one.
+        device: "cpu", "gpu", or one GPU such as "gpu:1". A backend is given only "cpu" or "gpu".
+        dtype: "float32" or "float64".
+        rows: The size of the fitted data.
+        seed: Draws the data, the starting weights and the batch order.
+        precision: "full", or "tf32" to allow TF32 in matrix products.
+        deterministic: Whether repeated fits must be bit-identical.
+        recipe_changes: How an `sgd` cell's recipe differs from its study's own, as in "epochs=3".
+    """
 
     study: str
     impl: str
@@ -72,16 +88,17 @@ class Cell:
 
     @staticmethod
     def of(record: object) -> "Cell":
-        """From anything that has a cell's fields."""
+        """Make a cell from any object that has a cell's fields, such as a stored result."""
         return Cell(*(getattr(record, key.name) for key in fields(Cell)))
 
     @property
     def setup(self) -> Setup:
+        """The fields that a framework must know when it starts."""
         return Setup(self.mode, self.device, self.precision, self.deterministic)
 
     @property
     def choices(self) -> str:
-        """Its departures from the default arithmetic, in words. Usually empty."""
+        """The `CHOICES` of arithmetic that are on, as in "tf32 deterministic". Usually empty."""
         made = self.precision == "tf32", self.deterministic
         return " ".join(name for name, chosen in zip(CHOICES, made, strict=True) if chosen)
 
@@ -91,6 +108,7 @@ class Cell:
         return replace(self, precision="full", deterministic=False)
 
     def name(self, *, with_rows: bool) -> str:
+        """Return the cell's name for display, with or without its number of rows."""
         return f"{self}, {self.rows:,} rows" if with_rows else str(self)
 
     def __str__(self) -> str:

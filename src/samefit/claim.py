@@ -1,4 +1,7 @@
-"""What a study sets out to show: that its network equals some classical model."""
+"""Describe what a study sets out to show: that its network equals some classical model.
+
+A study names a subclass of `Claim`, which tests each answer and draws charts for the report.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,9 +19,13 @@ Kind = Literal["line", "thin", "dashes", "points"]
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """One cell's, in its own dtype. `slack` is how far each estimate may be from the optimum.
+    """One cell's answer, as a claim is given it.
 
-    `own_loss` gives the framework's own mean loss at the last weights, or None if it has none.
+    Attributes:
+        path: The packed weights at each checkpoint, in the cell's own dtype.
+        estimate: The final weights, in the order of `Hypothesis.identified`.
+        slack: How far each value of `estimate` may be from the optimum.
+        own_loss: Returns the framework's own mean loss at the last weights, or None if it has none.
     """
 
     path: Array
@@ -29,6 +36,8 @@ class Answer:
 
 @dataclass(frozen=True)
 class Line:
+    """One named series of a `Figure`. `kind` says how it is drawn."""
+
     name: str
     x: list[float]
     y: list[float]
@@ -36,12 +45,15 @@ class Line:
 
     @staticmethod
     def of(name: str, x: ArrayLike, y: ArrayLike, kind: Kind = "line") -> "Line":
-        short = ([float(f"{value:.5g}") for value in np.ravel(it)] for it in (x, y))
-        return Line(name, next(short), next(short), kind)
+        """Make a line from arrays, flattened and rounded to five significant digits."""
+        short_x, short_y = ([float(f"{value:.5g}") for value in np.ravel(axis)] for axis in (x, y))
+        return Line(name, short_x, short_y, kind)
 
 
 @dataclass(frozen=True)
 class Figure:
+    """A chart as plain data, which a run stores and the report draws."""
+
     title: str
     x_title: str
     y_title: str
@@ -51,7 +63,16 @@ class Figure:
 
 
 class Claim:
-    """Made once for a problem. Its classical answer must use no framework."""
+    """A statement that a study's network equals a classical model, and the test of that.
+
+    A subclass defines `statement` and `measure`. One instance is made for each problem. It must
+    work out the classical answer without any framework.
+
+    Attributes:
+        statement: The claim in words, which the report shows once it has been verified.
+        problem: The problem that is fitted.
+        further: The test rows, which no fit sees.
+    """
 
     statement: ClassVar[str]
 
@@ -59,8 +80,12 @@ class Claim:
         self.problem, self.further = problem, further
 
     def measure(self, answer: Answer) -> dict[str, tuple[float, float]]:
-        """Figures by name, each with its upper limit. Empty if this answer cannot be tested."""
+        """Return the measurements that test an answer, as {name: (value, upper limit)}.
+
+        The result is empty if this answer cannot be tested.
+        """
         raise NotImplementedError
 
     def figures(self, answer: Answer) -> list[Figure]:
+        """Return the charts that illustrate the claim for a verified answer."""
         return []

@@ -1,4 +1,9 @@
-"""What an implementation gives the harness. The harness owns every clock, metric and verdict."""
+"""Define the interface between the harness and a framework.
+
+A package declares an `Implementation`, which names a `Backend`. The backend runs in a worker
+process, and each of its fits returns an `Outcome`. The harness owns every clock, metric and
+verdict.
+"""
 
 import time
 from collections.abc import Callable, Container, Mapping
@@ -19,11 +24,16 @@ from samefit.recipe import OPTIMISERS, Recipe
 class Outcome:
     """The result of one fit, on the host.
 
-    `path` holds packed weights in the dtype that was computed in: one line per epoch for `sgd`,
-    a single line for `mle`, and each chain's draws in turn for `bayes`. `device` is the kind that
-    the framework says holds them. `threads` is given if the fit kept to fewer than it was allowed,
-    and `compile_cache` if it keeps compiled code on disk. A fit that can give only its last line
-    has `earlier`, which is called off the clock for the others.
+    Attributes:
+        path: Packed weights, in the dtype that the fit computed in. It has one line per epoch for
+            `sgd`, a single line for `mle`, and each chain's draws in turn for `bayes`.
+        device: Where the framework says that the weights are: "cpu" or "gpu".
+        threads: How many threads the fit used, if that is fewer than it was allowed.
+        compile_cache: Whether compiled code was found on disk ("warm") or not ("cold"), if the
+            backend keeps it there.
+        earlier: For a fit that can put only its last line in `path`. It is called after the clock
+            has stopped, and returns the lines before that one.
+        divergences: The sampler's divergent transitions, for `bayes`.
     """
 
     path: Array
@@ -34,6 +44,7 @@ class Outcome:
     divergences: int = 0
 
     def after_earlier(self, path: Array) -> Array:
+        """Return `path` with the lines from `earlier`, if there are any, put before it."""
         return np.vstack([*self.earlier(), path]) if self.earlier else path
 
 
@@ -45,10 +56,18 @@ Kernels = list[tuple[float, float]]  # Each one's start and duration, in nanosec
 
 @dataclass(frozen=True)
 class Backend:
-    """An implementation's working half, made in a worker process. Subclass it.
+    """The half of an implementation that runs in a worker process and does the fitting.
 
-    A worker serves one `device`, "cpu" or "gpu", and can see no other GPU. Only `prepare` is
-    required. The rest gives evidence, and None is recorded as "not known".
+    Subclass it. Only `prepare` is required. Most other methods give evidence about a fit, and a
+    result of None is recorded as "not known".
+
+    Attributes:
+        threads: How many threads the framework may use.
+        cache_directory: Where compiled code may be kept between runs.
+        device: "cpu" or "gpu". A worker serves one device, and can see no other GPU.
+        precision: "full", or "tf32" to allow TF32 in matrix products.
+        deterministic: Whether repeated fits must be bit-identical.
+        transfers: The seconds and bytes of each `transfer` for the latest workload.
     """
 
     threads: int
@@ -60,45 +79,53 @@ class Backend:
     transfers: list[tuple[float, int]] = field(default_factory=list, compare=False)
 
     def devices(self) -> list[str]:
-        """The kinds of device that the framework sees."""
+        """Return the kinds of device that the framework sees, out of "cpu" and "gpu"."""
         return ["cpu"]
 
     def missing_tools(self) -> list[str]:
-        """For `samefit doctor`: what some cells need but lack, each with its fix."""
+        """List the tools that some cells need but lack, each with its fix, for `samefit doctor`."""
         return []
 
     def prepare(self, problem: Any, cell: Cell) -> Fit:
-        """Move the data to the device, with `transfer`; this is timed as `load`.
+        """Move the data to the device with `transfer`, and return a function that runs the fit.
 
-        `problem` is a workload of a kind that the implementation names in `workloads`. For the
-        dense studies, that is a `samefit.problem.Problem`.
+        This call is timed as `load`.
 
-        Each call of the result is timed too. It starts from the problem's starting weights and
-        runs the whole fit; the first call also compiles. Raise `CellError` rather than use
-        another device, dtype or mode, and `NotApplicableError` if the framework lacks it.
+        Args:
+            problem: A workload of a kind that the implementation names in `workloads`. For the
+                dense studies, that is a `samefit.problem.Problem`.
+            cell: The method, mode and dtype to fit it with.
+
+        Returns:
+            A function whose every call is timed. Each call starts from the problem's starting
+                weights and runs the whole fit. The first call also compiles.
+
+        Raises:
+            CellError: Rather than use another device, dtype or mode than the cell's.
+            NotApplicableError: If the framework lacks what the cell needs.
         """
         raise NotImplementedError
 
     def fit_together(self, problems: list[Problem], cell: Cell) -> list[Outcome]:
-        """Fit each problem once, for a sweep. They have one model, recipe and shape.
+        """Fit each problem once, for a sweep. The problems share a model, recipe and shape.
 
-        It is given several only for the cells that its implementation's `batches_seeds` accepts.
+        Several problems are given only for cells that `Implementation.batches_seeds` accepts.
         """
         return [self.prepare(problem, cell)() for problem in problems]
 
     def to_device(self, array: Array) -> Any:
-        """The framework's copy of a host array, once it has arrived."""
+        """Copy a host array to the device, and return the copy once it has arrived."""
         return array
 
     def wait_for_device(self) -> None:
         """Return when the device has no work left. The clock of a GPU fit stops after this."""
 
     def compilations(self) -> int | None:
-        """A count that rises whenever the framework traces or compiles."""
+        """Return a count that rises whenever the framework traces or compiles."""
         return None
 
     def matrix_product(self, left: Array, right: Array) -> Array | None:
-        """A float32 product as a layer would compute it, which shows the precision in force."""
+        """Multiply float32 matrices as a layer would, which shows the precision in force."""
         return None
 
     def kernels(self, work: Callable[[], object]) -> Kernels:
@@ -111,15 +138,15 @@ class Backend:
         raise NotProfiledError("its implementation has no profiler")
 
     def peak_device_memory(self) -> int | None:
-        """The most bytes in use on the GPU, since `prepare` if the framework can tell."""
+        """Return the peak bytes in use on the GPU, since `prepare` if the framework can tell."""
         return None
 
     def mean_loss(self, problem: Problem, weights: Array) -> float | None:
-        """The framework's own stock loss on all the rows, in the dtype of the packed weights."""
+        """Return the framework's stock loss on all the rows, in the dtype of the packed weights."""
         return None
 
     def transfer(self, array: Array) -> Any:
-        """`to_device`, with its seconds and bytes recorded."""
+        """Copy an array with `to_device`, and record the seconds and bytes in `transfers`."""
         began = time.perf_counter()
         arrived = self.to_device(array)
         self.transfers.append((time.perf_counter() - began, array.nbytes))
@@ -136,19 +163,30 @@ class CudaBuild:
 
 @dataclass(frozen=True)
 class Implementation:
-    """What an entry point in the group `samefit.implementations` names.
+    """A declaration of what a framework's package can fit, and how to start its backend.
 
-    Importing it must import no framework. `backend` is a `Backend` subclass, as "module:Class".
-    `packages` are the modules that it needs, which pip knows by the same names. `choices` says
-    which of "tf32" and "deterministic" it honours. `switches` gives the environment variables that
-    a worker starts with. `optimizers` and `has_l2` say which recipes it follows, and
-    `epsilon_places` names each optimiser whose formula has ε elsewhere than the recipe's.
-    `parts` are the activations and likelihoods that it can build. `gpu_requirement` is what pip
-    installs for a GPU, or the builds to choose among, newest first. `batches_seeds` says for which
-    cells `Backend.fit_together` is quicker than fits in turn.
-    `workloads` are the kinds that it can fit.
+    An entry point in the group `samefit.implementations` names an instance. Importing the module
+    that holds it must import no framework.
 
-    If a `tuned` cell crashes, it is tried again with the `switches` of `stock`.
+    Attributes:
+        backend: Its `Backend` subclass, as "module:Class".
+        packages: The modules that it needs, which pip must know by the same names.
+        summary: A one-line description.
+        methods, devices, dtypes: Those that it supports. A cell with another is skipped.
+        modes: Those that it has. If another is asked for, the first of these is run.
+        choices: Which of "tf32" and "deterministic" it honours.
+        runs_by_default: Whether it runs when the user names no implementation.
+        gpu_requirement: What pip installs for a GPU, or the builds to choose among, newest first.
+        switches: Returns the environment variables that a worker starts with. If a `tuned` cell
+            crashes, it is tried again with those of `stock`.
+        optimizers: The names in `samefit.recipe.OPTIMISERS` that it has.
+        has_l2: Whether it applies a recipe's L2 penalty.
+        parts: The activations and likelihoods that it can build.
+        epsilon_places: For each optimiser whose formula has ε elsewhere than the recipe's does,
+            that place, as a name in `samefit.recipe.EPSILON_PLACES`.
+        batches_seeds: Returns whether, for a cell, `Backend.fit_together` is quicker than fitting
+            the problems in turn.
+        workloads: The kinds of workload that it can fit.
     """
 
     backend: str
@@ -180,7 +218,10 @@ class Implementation:
 
 
 def look_up(table: Mapping[str, _Entry], name: str, kind: str) -> _Entry:
-    """Return a backend's entry for a `kind` of name, such as an "optimiser", or skip the cell."""
+    """Return `table[name]`, or raise NotApplicableError so that the cell is skipped.
+
+    `kind` says in the message what the backend's table holds, such as "optimiser".
+    """
     if name not in table:
         raise NotApplicableError(f"it has no {name} {kind}, only {', '.join(table)}")
     return table[name]

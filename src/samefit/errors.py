@@ -1,10 +1,12 @@
-"""What can go wrong, and the exit status that reports it."""
+"""Define samefit's exceptions, and the exit statuses of its commands."""
 
 from collections.abc import Collection
 from enum import IntEnum
 
 
 class ExitStatus(IntEnum):
+    """The exit status of a command. docs/running.md says when each is given."""
+
     OK = 0
     WRONG_ANSWER = 1
     BAD_USAGE = 2
@@ -18,7 +20,12 @@ class UsageError(ValueError):
 
 
 class TableError(UsageError):
-    """A table has no fit. `cause` is a short name for why, and `names` are the columns at fault."""
+    """A user's table cannot be fitted.
+
+    Attributes:
+        cause: A short name for the reason.
+        names: The columns at fault.
+    """
 
     def __init__(self, message: str, cause: str = "bad table", names: Collection[str] = ()) -> None:
         super().__init__(message)
@@ -54,10 +61,14 @@ class NotApplicableError(Exception):
 
 
 def require_known(kind: str, name: str, valid: Collection[str]) -> None:
+    """Raise UsageError unless `name` is in `valid`, suggesting the closest valid name.
+
+    `kind` says in the message what is being named, such as "study".
+    """
     if name not in valid:
         import difflib  # Not at the top, as `import samefit` loads this module.
 
-        folded = {it.casefold(): it for it in valid}
+        folded = {choice.casefold(): choice for choice in valid}
         close = difflib.get_close_matches(name.casefold(), folded, n=1)
         guess = f" Did you mean {folded[close[0]]!r}?" if close else ""
         raise UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(valid)}.")

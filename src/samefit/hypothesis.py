@@ -1,7 +1,7 @@
-"""A hypothesis as data: dense layers and a likelihood.
+"""Describe a model as plain data: dense layers and a likelihood.
 
-Weights travel in two forms. *Unpacked* is `[W1, b1, W2, b2, ...]`, with each W shaped
-(inputs, outputs). *Packed* is the same arrays flattened and joined into one vector.
+Weights travel in two forms. *Unpacked* is `[W1, b1, W2, b2, ...]`, with each W shaped (inputs,
+outputs). *Packed* is the same arrays flattened and joined into one vector.
 """
 
 from collections.abc import Container, Sequence
@@ -23,6 +23,8 @@ LIKELIHOOD_OF_FAMILY: dict[str, str] = {
 
 
 class _EveryName:
+    """A container that holds every name."""
+
     def __contains__(self, name: object) -> bool:
         return True
 
@@ -33,22 +35,36 @@ EVERY_PART: Container[str] = _EveryName()
 
 @dataclass(frozen=True)
 class Layer:
+    """A dense layer: its number of outputs, and the name of its activation."""
+
     units: int
     activation: str = "linear"
 
     def is_narrow(self, inputs: int) -> bool:
-        """Whether fused elementwise products beat a matrix library, which first packs its tiles."""
+        """Return whether the layer is small enough to compute as fused elementwise products.
+
+        At that size they beat a matrix library, which first has to pack its tiles.
+        """
         return inputs * self.units <= 64
 
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """The last layer gives z, of which each likelihood makes a row's loss.
+    """A dense network and its likelihood, from which each implementation builds its model.
 
-    bernoulli, categorical: the cross-entropy of z's sigmoid, or of its softmax.
-    one-vs-rest: the sum of each class's own Bernoulli cross-entropy.
-    gaussian: half the summed squares of z - y. squared-error: half the square of sigmoid(z) - y.
-    hinge: max(0, 1 - z) if y is 1, and max(0, 1 + z) if it is 0.
+    The likelihood turns the last layer's output z, and the response y, into a row's loss:
+
+    - bernoulli: the cross-entropy of sigmoid(z).
+    - categorical: the cross-entropy of softmax(z).
+    - one-vs-rest: the sum of each class's own Bernoulli cross-entropy.
+    - gaussian: half the summed squares of z - y.
+    - squared-error: half the square of sigmoid(z) - y.
+    - hinge: max(0, 1 - z) if y is 1, and max(0, 1 + z) if it is 0.
+
+    Attributes:
+        features: The number of inputs to the first layer.
+        layers: The layers, from input to output. There is at least one.
+        likelihood: One of the names above.
     """
 
     features: int
@@ -61,20 +77,23 @@ class Hypothesis:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
+        """Rebuild a hypothesis from the fields that `dataclasses.asdict` gave."""
         layers = tuple(Layer(**layer) for layer in fields["layers"])
         return cls(fields["features"], layers, fields["likelihood"])
 
     @property
     def classes(self) -> int:
-        """0 if the response is numbers."""
+        """The number of classes of the response, or 0 if the response is numeric."""
         return 0 if self.likelihood == "gaussian" else max(2, self.layers[-1].units)
 
     @property
     def is_logistic(self) -> bool:
+        """Whether the model is plain logistic regression."""
         return self.likelihood == "bernoulli" and self.layers == (Layer(1),)
 
     @property
     def parts(self) -> set[str]:
+        """The names of the likelihood and activations, which an implementation must have."""
         return {self.likelihood, *(layer.activation for layer in self.layers)}
 
     @cached_property
@@ -100,9 +119,10 @@ class Hypothesis:
 
     @cached_property
     def identified(self) -> Array:
-        """Packed positions in the order of an estimate: unit by unit, the bias, then the weights.
+        """The positions in the packed vector of the weights that make up an estimate.
 
-        Softmax's class 0 is left out: predictions depend only on differences between classes.
+        They go unit by unit, with each unit's bias before its weights. Softmax's class 0 is left
+        out, as predictions depend only on the differences between classes.
         """
         positions = self.unpack(np.arange(self.size))
         by_unit = [
@@ -115,21 +135,23 @@ class Hypothesis:
 
     @cached_property
     def in_kernels(self) -> Array:
-        """For each packed position, whether it is a weight and not a bias."""
+        """A mask of the packed vector, which is true for weights and false for biases."""
         return pack([np.full(shape, len(shape) == 2) for shape in self.shapes])
 
     @property
     def array_names(self) -> list[str]:
+        """The name of each unpacked array: W1, b1, W2, b2 and so on."""
         return [f"{kind}{layer + 1}" for layer in range(len(self.layers)) for kind in "Wb"]
 
     def unpack(self, packed: Any) -> list[Any]:
-        """Views of a packed NumPy, JAX or PyTorch vector."""
+        """Split a packed NumPy, JAX or PyTorch vector into views, as `[W1, b1, W2, b2, ...]`."""
         return [
             packed[span].reshape(shape) for span, shape in zip(self.spans, self.shapes, strict=True)
         ]
 
 
 def pack(weights: Sequence[ArrayLike]) -> Array:
+    """Flatten `[W1, b1, W2, b2, ...]` and join them into one vector."""
     return np.concatenate(weights, axis=None)
 
 

@@ -1,4 +1,4 @@
-"""A summary of a posterior's draws, by term."""
+"""Hold the settings of the `bayes` method, and the summary of its draws for each term."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,16 +10,23 @@ from samefit.hypothesis import Array
 CHAINS = 4
 PRIOR_SD = 10.0
 QUANTILES = 0.025, 0.25, 0.5, 0.75, 0.975
-_NOTABLE_PULL = 0.5  # Posterior sds.
+_NOTABLE_PULL = 0.5  # In posterior standard deviations.
 
 
 def draws_for(values: int) -> int:
-    """For each chain, by rows × terms. Where they are cheap, more of them sharpen the tails."""
+    """Return how many draws each chain takes, for data with so many `values` (rows × terms).
+
+    Small data get more draws, which are cheap there and sharpen the tails.
+    """
     return 2500 if values <= 50_000 else 1000
 
 
 def notes_on_prior(draws: Array, prior_sd: float, terms: Sequence[str]) -> list[str]:
-    """`draws` is (terms, chains, draws). The pull is to first order, so it errs on the low side."""
+    """Return a note on the terms whose posterior mean the prior moves notably, if there are any.
+
+    `draws` has the shape (terms, chains, draws). The prior's pull is estimated to first order, so
+    it errs on the low side.
+    """
     pooled = draws.reshape(len(draws), -1)
     pulls = (
         np.abs(np.atleast_2d(np.cov(pooled)) @ pooled.mean(axis=1))
@@ -37,7 +44,13 @@ def notes_on_prior(draws: Array, prior_sd: float, terms: Sequence[str]) -> list[
 
 @dataclass(frozen=True)
 class Picture:
-    """A term's density on a grid of log odds ratios, and each chain's draws, thinned."""
+    """The data for one term's plots.
+
+    Attributes:
+        grid: The log odds ratios at which `density` is given.
+        density: The posterior density.
+        traces: Each chain's draws, thinned.
+    """
 
     grid: list[float]
     density: list[float]
@@ -46,7 +59,17 @@ class Picture:
 
 @dataclass(frozen=True)
 class Posterior:
-    """`draws` is for each chain. `ess` is the bulk's. Only the first terms have `pictures`."""
+    """A summary of a posterior's draws. Each list has an entry for each term.
+
+    Attributes:
+        draws: The number in each chain.
+        divergences: The sampler's divergent transitions.
+        naive_se: The standard error of the mean, if the draws were independent.
+        time_series_se: The Monte Carlo standard error of the mean, allowing for autocorrelation.
+        quantiles: The values at `QUANTILES`.
+        ess, tail_ess: The effective sample sizes of the bulk and of the tails.
+        pictures: The data for plots, of the first terms only.
+    """
 
     chains: int
     draws: int
@@ -63,12 +86,13 @@ class Posterior:
 
     @property
     def heading(self) -> str:
+        """A line that gives the numbers of chains, draws and divergences."""
         return (
             f"{self.chains} chains of {self.draws:,} draws, with {self.divergences:,} divergences"
         )
 
     def table(self, terms: Sequence[str]) -> list[list[str]]:
-        """With a row of headings."""
+        """Return the summary as rows of text: the headings, and then a row for each term."""
         rows = [
             [
                 "",
@@ -76,16 +100,16 @@ class Posterior:
                 "sd",
                 "naive SE",
                 "time-series SE",
-                *(f"{100 * it:g}%" for it in QUANTILES),
+                *(f"{100 * level:g}%" for level in QUANTILES),
                 "ESS",
                 "R-hat",
             ]
         ]
         for place, term in enumerate(terms[: len(self.mean)]):
             figures = [
-                *((it[place], ".4g") for it in (self.mean, self.sd)),
-                *((it[place], ".2g") for it in (self.naive_se, self.time_series_se)),
-                *((it, ".4g") for it in self.quantiles[place]),
+                *((column[place], ".4g") for column in (self.mean, self.sd)),
+                *((column[place], ".2g") for column in (self.naive_se, self.time_series_se)),
+                *((quantile, ".4g") for quantile in self.quantiles[place]),
                 (self.ess[place], ",.0f"),
                 (self.r_hat[place], ".3f"),
             ]

@@ -1,4 +1,7 @@
-"""A problem: a study made concrete by a seed. All randomness of a fit is drawn here."""
+"""Turn a study and a seed into a problem: the data, starting weights and batch order of a fit.
+
+All the randomness of a fit is drawn here.
+"""
 
 import hashlib
 from dataclasses import asdict, dataclass, replace
@@ -18,12 +21,21 @@ TEST_ROWS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Problem(BaseWorkload):
-    """`start` is the packed starting weights. `order` has one line of row numbers per epoch.
+    """The workload of a dense study: all that a backend needs for one fit.
 
-    For `mle`, a `penalty` P adds `w @ P @ w / 2` to the mean loss, over the identified weights.
-    For `bayes`, P times the rows is the prior's precision; `y` counts successes in `trials`, if
-    there are any; and each chain takes `draws` from the sampler's `seed`. The path check may cut
-    a problem `in_stretches`, which are very many short epochs.
+    Attributes:
+        hypothesis: The model.
+        recipe: How `sgd` trains it.
+        x, y: The features and the response, as `samefit.study.Data` describes them.
+        start: The packed starting weights.
+        order: One line of row numbers for each epoch. Batches are consecutive slices of a line.
+        penalty: A matrix P over the identified weights w. For `mle`, `w @ P @ w / 2` is added to
+            the mean loss. For `bayes`, P times the number of rows is the prior's precision.
+        trials: For `bayes`, each row's number of trials, if `y` counts the successes in several.
+        draws: For `bayes`, how many draws each chain takes.
+        seed: For `bayes`, the sampler's seed.
+        in_stretches: Whether the path check has cut the fit into stretches, which are very many
+            short epochs.
     """
 
     hypothesis: Hypothesis
@@ -62,7 +74,7 @@ class Problem(BaseWorkload):
 
     @property
     def timeouts_per_fit(self) -> int:
-        """A user's function is called anew for each stretch."""
+        """One time-out, or one for each stretch, as a user's function is called anew for each."""
         return len(self.order) if self.in_stretches else 1
 
     def to_message(self) -> dict[str, Any]:
@@ -74,11 +86,12 @@ class Problem(BaseWorkload):
         return cls(hypothesis, Recipe(**message.pop("recipe")), **message)
 
     def y_as(self, floats: DTypeLike, integers: DTypeLike) -> Array:
-        """A copy of the response, in the dtype for its kind."""
+        """Return a copy of `y`, in the dtype `floats` if it is numeric and `integers` if not."""
         return self.y.astype(floats if self.y.dtype.kind == "f" else integers, order="C")
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of batches in an epoch, counting a short last one."""
         return -(-int(self.order.shape[1]) // self.recipe.batch_size)
 
     @property
@@ -86,19 +99,19 @@ class Problem(BaseWorkload):
         return len(self.order) * self.steps_per_epoch
 
     def first_steps(self, most: int) -> Self:
-        """Return the start of this problem: as many whole epochs as fit, or part of the first."""
+        """Return this problem cut to `most` steps: whole epochs, or else part of the first."""
         epochs = max(1, most // self.steps_per_epoch)
         return replace(self, order=self.order[:epochs, : most * self.recipe.batch_size])
 
     def rows_of(self, step: int) -> Array:
-        """A view of the row numbers of a step's batch. Steps count from 1."""
+        """Return a view of the row numbers in a step's batch. Steps count from 1."""
         epoch, batch = divmod(step - 1, self.steps_per_epoch)
         size = self.recipe.batch_size
         return self.order[epoch, batch * size : (batch + 1) * size]
 
     @property
     def batch_blocks(self) -> list[Array]:
-        """`order` as arrays of (epochs, steps, batch size), which compiled loops need.
+        """The batch order as arrays of shape (epochs, steps, batch size), for compiled loops.
 
         The first holds the full batches. If each epoch ends in a short batch, a second holds that.
         """
@@ -117,23 +130,24 @@ class Problem(BaseWorkload):
 
 
 def draw_problem(study: Study, method: str, *, seed: int, rows: int) -> tuple[Problem, Data]:
-    """The problem, and test rows that no fit sees. Only `sgd` gets a batch order."""
-    fitted, further = study.draw(seed, (rows, TEST_ROWS))
+    """Draw a study's problem, and test rows that no fit sees. Only `sgd` gets a batch order."""
+    fitted, test_rows = study.draw(seed, (rows, TEST_ROWS))
     # NumPy promises the same stream in every release for RandomState, but not for Generator.
     random = np.random.RandomState([seed, rows])
     start = np.array(study.start) if study.start else starting_weights(study.hypothesis, random)
     order = np.empty((study.recipe.epochs if method == "sgd" else 0, rows), np.int32)
     for epoch in order:
         epoch[:] = random.permutation(rows)
-    return Problem(study.hypothesis, study.recipe, fitted.x, fitted.y, start, order), further
+    return Problem(study.hypothesis, study.recipe, fitted.x, fitted.y, start, order), test_rows
 
 
 def starting_weights(hypothesis: Hypothesis, random: np.random.RandomState) -> Array:
+    """Draw packed starting weights: Glorot-uniform, with zero biases."""
     return pack([_starting_array(random, shape) for shape in hypothesis.shapes])
 
 
 def _starting_array(random: np.random.RandomState, shape: tuple[int, ...]) -> Array:
-    """Glorot-uniform weights or zero biases, exact in float32 so that every dtype starts alike."""
+    """Draw one layer's weights or biases, exact in float32 so that every dtype starts alike."""
     if len(shape) == 1:
         return np.zeros(shape)
     limit = np.sqrt(6 / sum(shape))

@@ -1,11 +1,11 @@
-"""The `mle` solver, written once over a framework's loss and derivatives.
+"""Find the optimum for the `mle` method, from any framework's loss and derivatives.
 
-Damped Newton steps on a spread-out sample of rows get close cheaply. BFGS on all rows then starts
-from the sample's Hessian, and needs only a few gradients. If the sample misleads it, damped
+Damped Newton steps on an evenly spaced sample of rows get close cheaply. BFGS on all rows then
+starts from the sample's Hessian, and needs only a few gradients. If the sample misleads it, damped
 Newton steps on all rows finish the job.
 
-Distances are Newton decrements, sqrt(g' H⁻¹ g) for the summed loss. That bounds the remaining
-step of every weight, in its own standard errors.
+Distances and tolerances are Newton decrements, sqrt(g' H⁻¹ g) for the summed loss. That bounds the
+remaining step of every weight, in its own standard errors.
 """
 
 from __future__ import annotations
@@ -26,25 +26,25 @@ SOLVER_SWITCHES = {"OPENBLAS_NUM_THREADS": "1"}
 
 # A quarter of what the optimum check allows, since BFGS only estimates the decrement.
 _TOLERANCE = {"float32": 0.0025, "float64": 0.00025}
-_SAMPLE_TOLERANCE = 1.0  # The sample's optimum is itself a standard error or more from ours.
+_SAMPLE_TOLERANCE = 1.0  # A sample's optimum is a standard error or more from that of all rows.
 _SAMPLE_ROWS_PER_WEIGHT = 32
 _MIN_SAMPLE_ROWS = 1280
-_SAMPLES_IN_MANY_ROWS = 4
-# On many rows, a better Hessian saves whole passes.
+_SAMPLES_IN_MANY_ROWS = 4  # Sampling saves time only on more than this many samples' worth of rows.
+# The sample grows with the rows, as on many rows a better Hessian saves whole passes over them.
 _ROWS_PER_SAMPLED_ROW, _MAX_GROWN_SAMPLE_ROWS = 80, 16_384
 _MAX_NEWTON_STEPS = 200
 _MAX_BFGS_STEPS = 30
 
 
 class Expansion(NamedTuple):
-    """A mean loss to second order."""
+    """A mean loss at some weights, with its gradient and Hessian there."""
 
     loss: float
     gradient: Array
     hessian: Array
 
     def penalised(self, penalty: Array | None, weights: Array) -> Expansion:
-        """With `weights @ penalty @ weights / 2` added to the loss."""
+        """Return the expansion with `weights @ penalty @ weights / 2` added to the loss."""
         if penalty is None:
             return self
         pull = penalty @ weights
@@ -54,10 +54,12 @@ class Expansion(NamedTuple):
 
 
 class Derivatives(NamedTuple):
-    """A framework's mean loss, as functions of packed weights in the cell's dtype.
+    """The derivatives of a framework's mean loss, at packed weights in the cell's dtype.
 
-    `gradient(weights)` covers all rows. `expansion(weights, rows)` gives the loss, gradient and
-    Hessian on the given row numbers.
+    Attributes:
+        gradient: `gradient(weights)` returns the gradient on all rows.
+        expansion: `expansion(weights, rows)` returns the loss, gradient and Hessian on the given
+            row numbers.
     """
 
     gradient: Callable[[Array], Array]
@@ -65,7 +67,7 @@ class Derivatives(NamedTuple):
 
 
 def find_optimum(problem: Problem, derivatives: Derivatives, dtype: str) -> Array:
-    """Packed weights at the optimum, or the best that were found: the harness judges them."""
+    """Return the packed weights at the optimum, or the best found. The harness judges them."""
     objective = _Objective(problem, derivatives, np.dtype(dtype))
     rows = len(problem.y)
     weights = problem.start[objective.free]
@@ -90,7 +92,7 @@ def find_optimum(problem: Problem, derivatives: Derivatives, dtype: str) -> Arra
 
 
 def sample_of(rows: int, weight_count: int) -> Array | None:
-    """Spread-out row numbers, or None if the rows are too few for a sample to save time."""
+    """Return evenly spaced row numbers, or None if there are too few rows to gain by sampling."""
     size = _sample_size(rows, weight_count)
     return np.arange(size) * rows // size if rows > _SAMPLES_IN_MANY_ROWS * size else None
 
@@ -98,7 +100,7 @@ def sample_of(rows: int, weight_count: int) -> Array | None:
 def near_optimum(
     expand: Callable[[Array, Array], Expansion], weights: Array, sample: Array, dtype: str
 ) -> tuple[Array, Array]:
-    """The optimum of a sample of the rows, roughly, and its inverse Hessian."""
+    """Return the rough optimum of a sample of the rows, and the sample's inverse Hessian."""
     return damped_newton(
         lambda trial: expand(trial, sample),
         weights,
@@ -124,10 +126,17 @@ def damped_newton(
     tolerance: float,
     rounding: float,
 ) -> tuple[Array, Array]:
-    """Levenberg-Marquardt steps. Returns the weights, and the last inverse Hessian.
+    """Minimise by Levenberg-Marquardt steps, and return the weights and last inverse Hessian.
 
     The damping is proportional to the gradient, so it bounds early steps, which could otherwise
     saturate a hidden unit, and vanishes at the optimum.
+
+    Args:
+        expand: Returns the mean loss and its derivatives at some weights.
+        weights: Where to start.
+        rows: How many rows the loss is the mean of.
+        tolerance: The Newton decrement at which to stop.
+        rounding: The machine epsilon of the dtype that the loss is computed in.
     """
     here = expand(weights)
     radius = 2.0
@@ -159,7 +168,10 @@ def bfgs(
     rows: int,
     tolerance: float,
 ) -> Array | None:
-    """Unit BFGS steps from near the optimum, or None if they do not close in on it."""
+    """Minimise by BFGS steps of unit length, or return None if they do not converge.
+
+    `weights` must be near the optimum, and `inverse` an estimate of the inverse Hessian there.
+    """
     gradient = gradient_at(weights)
     for _ in range(_MAX_BFGS_STEPS):
         step = -inverse @ gradient
@@ -190,6 +202,7 @@ class _Objective:
         self._dtype = dtype
 
     def packed(self, weights: Array) -> Array:
+        """Return the packed starting weights, with the identified ones replaced by `weights`."""
         packed = self._start.astype(self._dtype)
         packed[self.free] = weights
         return packed
@@ -205,11 +218,13 @@ class _Objective:
         return plain.penalised(self._penalty, weights)
 
     def expand_in_blocks(self, weights: Array, blocks: list[Array]) -> Expansion:
+        """Return the expansion on all the blocks of rows, computing one block at a time."""
         by_term = zip(*(self.expand(weights, block) for block in blocks), strict=True)
         sizes = [len(block) for block in blocks]
         return Expansion._make(np.average(term, axis=0, weights=sizes) for term in by_term)
 
     def _widen(self, computed: Array) -> Array:
+        """Convert a result to float64. Raises CellError if it was computed in the wrong dtype."""
         computed = np.asarray(computed)
         if computed.dtype != self._dtype:
             raise CellError(f"asked for {self._dtype}, but computed in {computed.dtype}")

@@ -1,4 +1,4 @@
-"""A study: a named data set, hypothesis and recipe, with the true weights where they are known."""
+"""Define a study: a data set, hypothesis and recipe, with the true weights if they are known."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,9 +20,12 @@ __all__ = ["Data", "Published", "Recipe", "Scaling", "Study", "table_drawer"]
 
 
 class Data(NamedTuple):
-    """`x` is float64 (rows, features). `y` is integer (rows,): 0 or 1, or the class index.
+    """The features and the response of some rows.
 
-    A numeric `y` is float64, and (rows, outputs) if there are several.
+    Attributes:
+        x: float64, of shape (rows, features).
+        y: Integers of shape (rows,): 0 or 1, or the class index. A numeric response is float64, and
+            has the shape (rows, outputs) if there are several outputs.
     """
 
     x: Array
@@ -40,7 +43,11 @@ class Published:
 
 @dataclass(frozen=True)
 class Scaling:
-    """Features, and a numeric response, are fitted less their centres and over their scales."""
+    """How a study's data were standardised for fitting.
+
+    Each feature is fitted as `(x - centre) / scale`, and a numeric response as
+    `(y - origin) / unit`.
+    """
 
     centres: tuple[float, ...]
     scales: tuple[float, ...]
@@ -48,7 +55,7 @@ class Scaling:
     unit: float = 1.0
 
     def matrix(self, outputs: int) -> Array:
-        """Takes a change in a one-layer estimate to the change in the data's own units."""
+        """Return the matrix that takes a change in a one-layer estimate to the data's own units."""
         slopes = np.divide(1, self.scales)
         one_output = np.diag([1.0, *slopes])
         one_output[0, 1:] = -slopes * self.centres
@@ -57,14 +64,33 @@ class Scaling:
 
 @dataclass(frozen=True)
 class Study:
-    """`draw(seed, sizes)` yields one data set of each size: the fitted rows, and then further ones.
+    """A dense model, the data to fit it to, and what is known of the answer.
 
-    `terms`, `truth` and published estimates follow the order of `Hypothesis.identified`, in the
-    data's own units. A network whose weights the data cannot determine has no terms.
-    `rival` names a study that fits another model to the same rows; the report draws both.
-    A real table `is_table`: it has no more than its `rows`, and its test rows are its own.
-    `start` replaces the random starting weights. `definition` is a study file's content.
-    For `bayes`, each `y` is a count out of `trials`.
+    An entry point in the group `samefit.studies` names an instance. `terms`, `truth` and published
+    estimates follow the order of `Hypothesis.identified`, in the data's own units.
+
+    Attributes:
+        summary: A one-line description.
+        hypothesis: The model.
+        recipe: How `sgd` trains it.
+        draw: `draw(seed, sizes)` yields one data set of each size: the fitted rows, and then the
+            test rows.
+        terms: The name of each identified weight. Empty if the data cannot determine the weights.
+        truth: The weights that generated the data, if they are known.
+        seed, rows: The defaults.
+        published: Other people's results on the default rows.
+        rival: The name of a study that fits another model to the same rows. The report draws both.
+        methods: How it can be fitted.
+        is_table: Whether the data are a real table, which has no more than `rows` rows and brings
+            its own test rows.
+        scaling: How the data were standardised, if they were.
+        start: Packed starting weights, to use instead of random ones.
+        claim: What the study sets out to show, which is checked too.
+        at_depth: Returns the study with another number of layers, for `--depth`.
+        prior_sd: For `bayes`, the standard deviation of the normal prior.
+        trials: For `bayes`, each `y` counts the successes in this many trials.
+        remark: A note for the report.
+        definition: The content of the study file that it was read from, if any.
     """
 
     summary: str
@@ -90,6 +116,7 @@ class Study:
 
     @property
     def is_identified(self) -> bool:
+        """Whether the data determine the weights, so that estimates can be compared."""
         return bool(self.terms)
 
     @cached_property
@@ -105,7 +132,10 @@ class Study:
 def table_drawer(
     load: Callable[[], tuple[Data, Data]],
 ) -> Callable[[int, tuple[int, ...]], Iterator[Data]]:
-    """A `draw` of real fitted and test rows. If fewer are wanted, the seed chooses them."""
+    """Return a `Study.draw` for a real table, whose fitted and test rows `load` returns.
+
+    If fewer rows are wanted than the table has, the seed chooses them.
+    """
 
     def draw(seed: int, sizes: tuple[int, ...]) -> Iterator[Data]:
         for (x, y), size in zip(load(), sizes, strict=False):

@@ -1,4 +1,4 @@
-"""samefit's check, for your own test suite."""
+"""Check training code with samefit, from your own test suite."""
 
 from samefit.cell import DEFAULT_STUDIES, Progress, no_progress
 from samefit.engine.selection import Name, cell_options

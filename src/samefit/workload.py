@@ -1,4 +1,4 @@
-"""A workload: named starting state, batches, and the work to do on them.
+"""Define a workload: named starting state, batches, and the work to do on them.
 
 This is all that the engine knows of what it times. A dense study's `samefit.problem.Problem` is one
 kind of workload.

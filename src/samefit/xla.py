@@ -1,4 +1,4 @@
-"""Start-up flags for XLA, the compiler that JAX and TensorFlow share."""
+"""Choose the start-up flags of XLA, the compiler that JAX and TensorFlow share."""
 
 import os
 
@@ -20,7 +20,7 @@ _TUNED_ON_GPU = (
 
 
 def xla_flags(setup: Setup) -> str:
-    """The value of XLA_FLAGS. The user's own flags come last, so they win."""
+    """Return the value of XLA_FLAGS for a worker. The user's own flags come last, so they win."""
     flags: list[str] = []
     if setup.mode == "tuned":
         flags += _TUNED_ON_GPU if setup.on_gpu else _TUNED_ON_CPU

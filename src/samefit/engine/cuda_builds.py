@@ -10,7 +10,8 @@ from samefit.engine import registry
 from samefit.engine.gpus import driver_versions, find_gpu
 from samefit.errors import CellError, ExitStatus, InstallError
 
-# By CUDA's major version: the oldest Linux driver, and the oldest GPU's compute capability.
+# By CUDA's major version: the oldest Linux driver that runs it, and the compute capability and
+# name of the oldest generation of GPU.
 _NEEDS = {12: (525, (5, 2), "Maxwell"), 13: (580, (7, 5), "Turing")}
 
 
@@ -57,21 +58,22 @@ def why_usual_build_fails(implementation: Implementation, device: str) -> str | 
 
 
 def _why_unsuitable(build: CudaBuild, device: str) -> str | None:
+    """Return why the driver or GPU is too old for a build. None if neither is, or without a GPU."""
     try:
-        card = find_gpu(device)
+        gpu = find_gpu(device)
     except CellError:
         return None
     least_driver, least_capability, generation = _NEEDS[build.cuda]
     # The driver's own CUDA version counts, as NVIDIA's compatibility package can raise it.
     driver, driver_cuda = driver_versions()
-    capability, lacks = card.compute_capability(), []
+    capability, lacks = gpu.compute_capability(), []
     if driver_cuda and int(driver_cuda.partition(".")[0]) < build.cuda:
         lacks.append(f"NVIDIA driver {least_driver} or later, and this host has {driver}")
     if capability and capability < least_capability:
         wanted, found = ("{}.{}".format(*each) for each in (least_capability, capability))
         lacks.append(
             f"a {generation} GPU or later (compute capability {wanted}), "
-            f"and {card.model} has {found}"
+            f"and {gpu.model} has {found}"
         )
     if not lacks:
         return None

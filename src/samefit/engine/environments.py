@@ -27,7 +27,12 @@ _UNFINISHED = ".unfinished"
 
 @dataclass(frozen=True)
 class CachedEnvironment:
-    """`requirements` is None for one that is being built, or whose build was killed."""
+    """An environment in the cache folder.
+
+    Attributes:
+        name: The name of its folder.
+        requirements: What it was built for. None if it is being built, or if its build was killed.
+    """
 
     name: str
     requirements: str | None
@@ -36,6 +41,7 @@ class CachedEnvironment:
 
 
 def folder() -> Path:
+    """Return the folder that holds the built environments."""
     return settings.cache_directory().absolute() / "environments"
 
 
@@ -45,7 +51,18 @@ def python_for(
     held: Mapping[str, str],
     progress: Callable[[str], object],
 ) -> str:
-    """An interpreter with these requirements and the `needed` packages, near to `held`."""
+    """Return the interpreter of an environment, building that if it is not in the cache.
+
+    Args:
+        requirements: What the user asked for.
+        needed: Other requirements, such as the frameworks to be run.
+        held: Versions by package name. Packages that the user did not ask for keep to these where
+            they can.
+        progress: Called with a line of text before each slow step.
+
+    Raises:
+        InstallError: If the requirements cannot be resolved or installed.
+    """
     label = " ".join(map(str, requirements))
     progress(f"resolving {label}")
     try:
@@ -68,20 +85,21 @@ def python_for(
 
 
 def cached() -> list[CachedEnvironment]:
-    """The most recently used first."""
+    """Return the environments in the cache, with the most recently used first."""
     found = map(_describe, folder().glob("*/"))
     return sorted(found, key=lambda environment: environment.last_used, reverse=True)
 
 
 def remove(name: str) -> None:
-    # Renamed first, so that half of one is never found under its own name.
+    """Delete an environment from the cache."""
+    # Renamed first, so that a half-deleted environment is never found under its own name.
     doomed = _unfinished(folder() / name)
     (folder() / name).rename(doomed)
     shutil.rmtree(doomed)
 
 
 def _build(home: Path, pins: list[str], label: str) -> None:
-    """It appears under its real name only when it is whole."""
+    """Build an environment under a temporary name, and rename it to `home` once it is complete."""
     folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     building = _unfinished(home)
     try:
@@ -97,16 +115,17 @@ def _build(home: Path, pins: list[str], label: str) -> None:
 
 
 def _unfinished(home: Path) -> Path:
+    """Return the temporary path of an environment that this process is building or deleting."""
     return home.with_name(f"{home.name}.{os.getpid()}{_UNFINISHED}")
 
 
 def _describe(home: Path) -> CachedEnvironment:
     label = home / _LABEL
-    whole = home.suffix != _UNFINISHED and label.exists()
+    is_complete = home.suffix != _UNFINISHED and label.exists()
     return CachedEnvironment(
         home.name,
-        label.read_text(encoding="utf-8") if whole else None,
-        datetime.fromtimestamp((label if whole else home).stat().st_mtime, UTC),
+        label.read_text(encoding="utf-8") if is_complete else None,
+        datetime.fromtimestamp((label if is_complete else home).stat().st_mtime, UTC),
         sum(file.lstat().st_size for file in home.rglob("*")),
     )
 
@@ -114,7 +133,10 @@ def _describe(home: Path) -> CachedEnvironment:
 def _resolve(
     requirements: Iterable[str], *, held: Mapping[str, str], free: Iterable[str]
 ) -> list[str]:
-    """Exact pins. Packages stay at their `held` versions where they can, but for the `free`."""
+    """Resolve requirements to exact pins.
+
+    Packages stay at their `held` versions where they can, except for those named in `free`.
+    """
     with tempfile.TemporaryDirectory() as folder:
         # uv prefers the versions that it finds in its output file.
         pins = Path(folder, "pins.txt")
@@ -124,6 +146,7 @@ def _resolve(
 
 
 def install(pins: list[str], environment: Path) -> None:
+    """Create a virtual environment that holds exactly these pinned packages."""
     _run("venv", "--relocatable", "--no-project", f"--python={sys.executable}", str(environment))
     python = f"--python={environment / 'bin/python'}"
     # Compiling at the first import would count against that side's first fit and peak memory.
@@ -133,7 +156,10 @@ def install(pins: list[str], environment: Path) -> None:
 
 
 def releases_between(package: str, low: Version, high: Version) -> list[Version]:
-    """Oldest first, without the ends. uv cannot list them, so it is asked for each in turn."""
+    """Return a package's releases strictly between two versions, oldest first.
+
+    uv cannot list releases, so it is asked again and again for the newest below the last one found.
+    """
     releases: list[Version] = []
     while True:
         try:
@@ -150,11 +176,13 @@ def releases_between(package: str, low: Version, high: Version) -> list[Version]
 
 
 def _compile(requirements: Iterable[str], *options: str) -> list[str]:
+    """Return the pins that `uv pip compile` gives for some requirements."""
     plain = "--no-header", "--no-annotate", f"--python={sys.executable}"
     return _run("pip", "compile", "-", *plain, *options, lines=requirements).splitlines()
 
 
 def _run(*arguments: str, lines: Iterable[str] = ()) -> str:
+    """Run uv with `lines` as its input, and return its output. Raises InstallError if it fails."""
     from uv import find_uv_bin  # Only a side that must be built needs it.
 
     done = subprocess.run(

@@ -21,14 +21,20 @@ from samefit.errors import UsageError
 from samefit.hypothesis import EVERY_PART
 from samefit.worker.functions import FUNCTION_VARIABLE, Function
 
-# Its arithmetic is the user's own business, but no worker may take a whole GPU's memory.
+# A function's arithmetic is left to the user, but no worker may take a whole GPU's memory.
 _SWITCHES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _HASH_VARIABLE = "SAMEFIT_FUNCTION_SHA256"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FunctionImplementation(Implementation):
-    """A user's function, called `name`. It is either in a `file`, or else a Python `function`."""
+    """The implementation that wraps a user's function. Either `file` or `function` is set.
+
+    Attributes:
+        name: The function's name.
+        file: The file that defines it, which a worker imports.
+        function: The Python object itself.
+    """
 
     backend: str = "samefit.worker.functions:start_backend"
     packages: tuple[str, ...] = ()
@@ -101,5 +107,5 @@ def _hash_of(file: Path) -> str:
     with contextlib.suppress(Exception):  # The worker reports a broken file, with its line.
         finder.run_script(str(file))
     found = (getattr(module, "__file__", None) for module in finder.modules.values())
-    files = [file, *sorted({Path(it) for it in found if it} - {file})]
-    return hashlib.sha256(b"".join(it.read_bytes() for it in files)).hexdigest()[:12]
+    files = [file, *sorted({Path(name) for name in found if name} - {file})]
+    return hashlib.sha256(b"".join(source.read_bytes() for source in files)).hexdigest()[:12]

@@ -35,14 +35,21 @@ class Observations:
 
 
 class GpuMonitor:
-    """Make it before any worker starts on the GPU. `our_pids` gives the workers now on it."""
+    """Watches one GPU, and tells samefit's workers on it from other processes.
 
-    def __init__(self, card: GpuDevice, our_pids: Callable[[], Collection[int]]) -> None:
-        self.card = card
+    Make it before any worker starts on the GPU, as it notes which processes were there already.
+
+    Args:
+        gpu: The GPU to watch.
+        our_pids: Returns the process ids of the workers that are now on it.
+    """
+
+    def __init__(self, gpu: GpuDevice, our_pids: Callable[[], Collection[int]]) -> None:
+        self.gpu = gpu
         self._our_pids = our_pids
         self._all_our_pids: set[int] = set()  # NVML goes on listing a worker for a moment.
-        self._earlier_pids = {process.pid for process in card.processes() or ()}
-        self._shares_our_pids = False  # In a container, NVML gives the host's numbers.
+        self._earlier_pids = {process.pid for process in gpu.processes() or ()}
+        self._shares_our_pids = False  # In a container, NVML gives the host's process ids.
 
     @contextmanager
     def watching(self) -> Iterator[Observations]:
@@ -64,43 +71,48 @@ class GpuMonitor:
         self._observe(seen, began)
 
     def evidence(self, seen: Observations, **from_framework: Any) -> GpuEvidence:
-        """Sum up the observations. Call it while all our workers are at rest."""
+        """Summarise the observations as a record. Call it while all our workers are idle.
+
+        `from_framework` holds the fields of `GpuEvidence` that do not come from NVML.
+        """
         readings = seen.readings
         throttles = _known(reading.throttle_reasons for reading in readings)
         return GpuEvidence(
-            self.card.model,
-            self.card.uuid,
+            self.gpu.model,
+            self.gpu.uuid,
             *driver_versions(),
             sm_clock_mhz=_span(reading.sm_clock_mhz for reading in readings),
             memory_clock_mhz=_span(reading.memory_clock_mhz for reading in readings),
             utilisation=max(_known(reading.utilisation for reading in readings), default=None),
             throttle_reasons=tuple(sorted(set().union(*throttles))) if throttles else None,
-            # The worker itself should be listed, so an empty list is a container's blindness.
+            # The worker itself should be listed, so an empty list means that NVML cannot see
+            # processes, as in some containers.
             other_processes=tuple(seen.other_processes.values()) if seen.pids else None,
             other_utilisation=self._other_utilisation(seen),
             **from_framework,
         )
 
     def would_have_listed_workers(self) -> bool:
-        """Return whether NVML has been seen to know our workers by their own process numbers."""
+        """Return whether NVML has ever listed one of our workers under its own process id."""
         return self._shares_our_pids
 
     def describe_memory(self) -> str:
         """Name the GPU, its memory, and how much of that other processes hold."""
-        total = self.card.memory_bytes()
-        held = sum(other.memory_bytes or 0 for other in self._others(self.card.processes() or []))
+        total = self.gpu.memory_bytes()
+        held = sum(other.memory_bytes or 0 for other in self._others(self.gpu.processes() or []))
         size = f" with {format_bytes(total)}" if total else ""
         sharing = f", of which other processes hold {format_bytes(held)}" if held else ""
-        return self.card.model + size + sharing
+        return self.gpu.model + size + sharing
 
     def _observe(self, seen: Observations, since: float) -> None:
-        reading = self.card.read()
+        """Add one reading to `seen`. `since` is the Unix time at which watching began."""
+        reading = self.gpu.read()
         seen.readings.append(reading)
         seen.other_processes |= {
             other.pid: other for other in self._others(reading.processes or [])
         }
-        loads = self.card.utilisation_by_process(since) if self._shares_our_pids else None
-        if loads:  # With no sample, not even of our own work, NVML has yet to take one.
+        loads = self.gpu.utilisation_by_process(since) if self._shares_our_pids else None
+        if loads:  # If even our own work is missing, NVML has not taken a sample yet.
             others = (load for pid, load in loads.items() if pid not in self._all_our_pids)
             seen.other_loads.append(min(100, sum(others)))
 
@@ -110,24 +122,24 @@ class GpuMonitor:
             return max(seen.other_loads)
         if seen.pids and not seen.other_processes:
             return 0
-        # NVML cannot say whose work it saw, but whatever goes on while we rest is not ours.
+        # NVML cannot say whose work it saw, but any load while our workers are idle is not ours.
         end = time.monotonic() + _SECONDS_TO_FALL_IDLE
         while True:
-            load = self.card.read().utilisation
+            load = self.gpu.read().utilisation
             if load is None or load < DISTURBING_LOAD or time.monotonic() > end:
                 return load
             time.sleep(_SECONDS_BETWEEN_READINGS)
 
     def _others(self, processes: list[Process]) -> list[Process]:
+        """Return those of NVML's processes that are not our workers."""
         living = self._our_pids()
         self._all_our_pids.update(living)
         self._shares_our_pids |= any(process.pid in living for process in processes)
         ours: Collection[int] = self._all_our_pids
         if not self._shares_our_pids:
-            # Ours arrived after the monitor was made, one for each worker.
-            ours = sorted({process.pid for process in processes} - self._earlier_pids)[
-                : len(living)
-            ]
+            # The ids do not match, but ours arrived after the monitor was made, one per worker.
+            newcomers = sorted({process.pid for process in processes} - self._earlier_pids)
+            ours = newcomers[: len(living)]
         return [process for process in processes if process.pid not in ours]
 
 
@@ -136,5 +148,6 @@ def _known(values: Iterable[Any]) -> list[Any]:
 
 
 def _span(values: Iterable[int | None]) -> tuple[int, int] | None:
+    """Return the lowest and highest of the values that are not None, if there are any."""
     known = _known(values)
     return (min(known), max(known)) if known else None

@@ -1,4 +1,4 @@
-"""Everything that a worker is started with. Cells with equal launches share a worker."""
+"""Work out what a worker is started with. Cells with equal launches share a worker."""
 
 import json
 import os
@@ -19,8 +19,8 @@ from samefit.engine.gpus import find_gpu
 from samefit.errors import CellError, UsageError
 from samefit.worker import boot
 
-# NPROC is what XLA reads.
-_THREAD_SWITCHES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC")
+# The environment variables that limit each library's threads. XLA reads NPROC.
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC")
 _LIST_VERSIONS = """
 import json, platform
 from importlib.metadata import distributions
@@ -51,7 +51,17 @@ HERE = Origin()
 
 @dataclass(frozen=True)
 class Launch:
-    """`folders` are searched for samefit's packages and the backend's, and for no others."""
+    """All that one worker is started with. The pool uses it as that worker's key.
+
+    Attributes:
+        origin: The name of its `Origin`.
+        python: The interpreter.
+        folders: Searched for samefit's packages and the backend's, and for no others.
+        backend, packages: Those of its `Implementation`.
+        switches: Environment variables, as sorted pairs of name and value.
+        device, precision, deterministic: Those of its `Setup`.
+        pickled: A user's function, if that was given as a Python object.
+    """
 
     origin: str
     python: str
@@ -73,9 +83,12 @@ class Launch:
         threads: int,
         origin: Origin = HERE,
     ) -> Self:
-        """Raises CellError if the GPU or the interpreter is missing."""
+        """Return the launch of the implementation called `name`, for one setup and origin.
+
+        Raises CellError if the GPU or the interpreter is missing.
+        """
         switches = {
-            **dict.fromkeys(_THREAD_SWITCHES, str(threads)),
+            **dict.fromkeys(_THREAD_VARIABLES, str(threads)),
             # So a worker can neither wander to another GPU, nor hold one while it uses the CPU.
             "CUDA_VISIBLE_DEVICES": find_gpu(setup.device).uuid if setup.on_gpu else "",
             **implementation.switches(setup),
@@ -105,6 +118,10 @@ class Launch:
 
 
 def interpreter_for(name: str) -> str:
+    """Return the Python of an implementation's workers: the one set for it, or else this one.
+
+    Raises CellError if the one that is set is not a program.
+    """
     named = settings.own_interpreter(name)
     if named is None:
         return sys.executable
@@ -127,17 +144,19 @@ def versions_in(python: str) -> dict[str, str]:
             timeout=60,
         )
         found = json.loads(done.stdout.splitlines()[-1])
-        # The rule of PEP 503. A bare host need not have `packaging`.
+        # Names are normalised as in PEP 503, here because a bare host may lack `packaging`.
         return {re.sub(r"[-_.]+", "-", name).lower(): version for name, version in found.items()}
     except (OSError, subprocess.SubprocessError, ValueError, IndexError):
         raise UsageError(f"{python} does not run as Python 3.11 or later.") from None
 
 
 def package_of(backend: str) -> str:
+    """Return the top-level package of a name such as "package.module:Class"."""
     return backend.partition(":")[0].partition(".")[0]
 
 
 def _folder_of(package: str) -> str | None:
+    """Return the folder that a package would be imported from, or None if there is none."""
     spec = find_spec(package)
     if spec is None:
         return None

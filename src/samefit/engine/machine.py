@@ -23,7 +23,10 @@ def usable_cores() -> int:
 
 
 def spare_cores() -> set[int]:
-    """The usable cores that other programs leave idle, if they keep some busy but not all."""
+    """Return the usable cores that other programs leave idle, after watching for a moment.
+
+    The result is empty if they keep all of the cores busy, or none.
+    """
     before = _ticks()
     time.sleep(_SECONDS_TO_WATCH)
     usable = os.sched_getaffinity(0)
@@ -36,7 +39,7 @@ def spare_cores() -> set[int]:
 
 
 def _ticks() -> dict[int, tuple[int, int]]:
-    """For each core, the time that it has spent working and idle."""
+    """Return, for each core, the clock ticks that it has spent working and idle."""
     lines = re.findall(r"^cpu(\d+) (.*)", Path("/proc/stat").read_text(), re.MULTILINE)
     times = {int(core): list(map(int, line.split())) for core, line in lines}
     return {core: (sum(spent[:3]), sum(spent[3:5])) for core, spent in times.items()}
@@ -45,7 +48,7 @@ def _ticks() -> dict[int, tuple[int, int]]:
 def describe_machine() -> Machine:
     """Return this machine's hardware and system, as a run records them."""
     try:
-        gpus, driver = tuple(card.model for card in installed_gpus()), driver_versions()[0]
+        gpus, driver = tuple(gpu.model for gpu in installed_gpus()), driver_versions()[0]
     except CellError:
         gpus, driver = (), None
     model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())  # ARM has none.
@@ -61,7 +64,8 @@ def describe_machine() -> Machine:
     )
 
 
-# The system frees a process's locks however it ends, but also when it closes any copy of the file.
+# The descriptor of the lock file, while it is open. The system frees a process's locks however it
+# ends, but also when it closes any descriptor of the file, so the file is opened only once.
 _held: list[int] = []
 
 

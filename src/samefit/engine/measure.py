@@ -61,7 +61,7 @@ def start_workers(session: Session, tasks: Iterable[Task]) -> list[WorkerRecord]
 
 
 def measure(session: Session, task: Task) -> CellResult:
-    """Verify and time one task. Whatever goes wrong is the status of the result.
+    """Verify and time one task. A failure is not raised, but becomes the status of the result.
 
     A cell with TF32 or determinism is followed by the same cell without, which shows their cost.
     That must pass too: only at full precision are the checks tight enough to prove the code.
@@ -98,6 +98,8 @@ def result_of_failure(session: Session, task: Task, error: Exception) -> CellRes
 
 
 def _attempt(session: Session, task: Task) -> CellResult:
+    """Verify and time one task, trying once more in a new worker if it runs out of memory."""
+
     def verify_and_time() -> CellResult:
         with Sampler(session, task) as sampler:
             return sampler.sample_steadily()
@@ -114,7 +116,11 @@ def _attempt(session: Session, task: Task) -> CellResult:
 
 
 def _annotated(run: Run, result: CellResult, session: Session, task: Task) -> CellResult:
-    """Describe a cell's study in the run. Of a ladder, the latest and largest rows are kept."""
+    """Describe a cell's study in the run, and return the result as its source annotates it.
+
+    If a study is fitted at several numbers of rows, the description is of the latest, which is the
+    largest.
+    """
     oracle, earlier = session.oracle(task), run.studies.get(result.study)
     assert task.source is not None
     if earlier is None or earlier.rows != result.rows:

@@ -23,7 +23,12 @@ _KERAS_BACK_END = re.compile(rb"KERAS_BACKEND\W+(jax|tensorflow|torch)")
 
 @dataclass
 class Needs:
-    """`folders` hold the user's own projects, which are lent as they are."""
+    """What some code needs in order to run in a built environment.
+
+    Attributes:
+        requirements: What to install.
+        folders: Those that hold the user's own projects, which are put on the path as they are.
+    """
 
     requirements: list[str] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)
@@ -32,7 +37,10 @@ class Needs:
 def needs_of(
     implementations: Iterable[Implementation], asked: Iterable[Requirement], gpu: str | None
 ) -> Needs:
-    """Return what they need besides the `asked` requirements, with CUDA builds for any `gpu`."""
+    """Return what some implementations need besides the `asked` requirements.
+
+    If `gpu` names a device, that includes the CUDA builds that suit it.
+    """
     needs = Needs(["numpy"])
     with_extras = {requirement.name for requirement in asked if requirement.extras}
     for implementation in implementations:
@@ -52,7 +60,10 @@ def needs_of(
 
 
 def needs_of_file(file: Path) -> Needs:
-    """Whatever it imports that is installed here. No package's name is guessed from a module's."""
+    """Return what a Python file needs: whatever it imports that is installed here.
+
+    A package's name is never guessed from a module's.
+    """
     modules = set(_imports(file, file.parent, set())) - sys.stdlib_module_names - {"samefit"}
     needs, providers = Needs(), packages_distributions()
     if "keras" in modules:  # It does not declare its back end, which scripts often set themselves.
@@ -73,13 +84,13 @@ def needs_of_file(file: Path) -> Needs:
                 needs.requirements += [name for each in outside for name in providers.get(each, ())]
         else:
             needs.requirements += providers.get(module, ())
-    # A package that came from a folder or a URL may share its name with a stranger's on the index.
+    # A package that came from a folder or a URL may share its name with another on the index.
     needs.requirements = [name for name in set(needs.requirements) if not _is_private(name)]
     return needs
 
 
 def _imports(file: Path, root: Path, seen: set[Path]) -> Iterator[str]:
-    """Top-level modules, through any of the user's own that lie in `root`."""
+    """Yield the top-level modules that a file imports, following the user's own in `root`."""
     seen.add(file)
     try:
         tree = ast.parse(file.read_bytes(), file)
@@ -99,4 +110,5 @@ def _imports(file: Path, root: Path, seen: set[Path]) -> Iterator[str]:
 
 
 def _is_private(name: str) -> bool:
+    """Return whether a package was installed from a folder or a URL, and not from an index."""
     return any(each.read_text("direct_url.json") for each in distributions(name=name))

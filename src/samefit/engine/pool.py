@@ -1,4 +1,4 @@
-"""One worker for each launch, replaced if it dies."""
+"""Keep one worker for each launch, and replace it if it dies."""
 
 import contextlib
 import sys
@@ -17,6 +17,13 @@ from samefit.records.run import WorkerFacts
 
 
 class WorkerPool:
+    """A session's workers, each started on first use. Leaving its `with` block ends them all.
+
+    Args:
+        threads: For each framework. It is also how many workers may start at once.
+        timeout: Seconds for any one request.
+    """
+
     def __init__(self, *, threads: int, timeout: float) -> None:
         self.threads = threads
         self._timeout = timeout
@@ -33,7 +40,10 @@ class WorkerPool:
             worker.close()
 
     def facts(self, launch: Launch) -> WorkerFacts:
-        """A worker that could not start raises CellError, and is not tried again."""
+        """Return what a launch's worker reported when it started, starting it if needed.
+
+        Raises CellError if the worker could not start. Such a launch is not tried again.
+        """
         if launch not in self._starts:
             self._starts[launch] = self._start(launch)
         facts = self._starts[launch]
@@ -51,11 +61,15 @@ class WorkerPool:
         return self._workers[launch]
 
     def living_on(self, device: str) -> list[Worker]:
+        """Return the running workers on a device."""
         workers = list(self._workers.items())
         return [worker for launch, worker in workers if launch.device == device and worker.alive]
 
     def start_all(self, launches: Iterable[Launch]) -> None:
-        """Overlap imports, but only one to a thread, so that their times still mean something."""
+        """Start several workers in parallel, so that their imports overlap.
+
+        No more than `threads` start at once, so that their import times still mean something.
+        """
 
         def start(launch: Launch) -> None:
             with contextlib.suppress(CellError):  # Each cell reports it.
@@ -71,7 +85,8 @@ class WorkerPool:
                 raise
 
     def _start(self, launch: Launch) -> WorkerFacts | CellError:
-        if self._closed:  # By an interrupt, while another thread was preparing a cell.
+        """Start a worker, and return what it reports, or the error that stopped it."""
+        if self._closed:  # An interrupt closed the pool while another thread was preparing a cell.
             return CellError("interrupted")
         device = kind_of(launch.device)
         function: dict[str, Any] = {}

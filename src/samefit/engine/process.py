@@ -22,7 +22,7 @@ from samefit.worker.functions import Function, FunctionBackend
 from samefit.worker.server import Server
 from samefit.worker.wire import STACK_FILE, Message, describe_places
 
-_LAST_WORDS_LINES = 6
+_LOG_TAIL_LINES = 6
 _PIPE_BYTES = 2**20
 _SECONDS_TO_EXIT = 5
 _SECONDS_TO_SETTLE = 0.25
@@ -33,8 +33,9 @@ _ERRORS = {
 }
 
 
-# A shell that reads process groups until its input closes, which happens however samefit ends. A
-# thread in the worker could not do this job: one that is stuck in C code runs no Python at all.
+# A shell script that reads process group ids until its input closes, which happens however samefit
+# ends. It then kills the last group named, and removes the folder. A thread in the worker could not
+# do this job: a worker that is stuck in C code runs no Python at all.
 _GUARD = """
 trap '' HUP INT TERM
 while read -r line; do group=$line; done
@@ -58,12 +59,13 @@ class Scratch:
         )
 
     def guard_group(self, group: int | None) -> None:
-        """Have this process group killed too, if samefit is. None withdraws that."""
+        """Have this process group killed too, if samefit is killed. None cancels that."""
         assert self._guard.stdin is not None
         with contextlib.suppress(BrokenPipeError):
             self._guard.stdin.write(f"{group or ''}\n".encode())
 
     def close(self) -> None:
+        """Remove the folder, and end the process that guards it."""
         shutil.rmtree(self.path, ignore_errors=True)
         with self._guard:
             self._guard.kill()
@@ -73,9 +75,11 @@ class Startable(Protocol):
     """What a `Worker` is started from: its environment variables, and its command."""
 
     @property
-    def switches(self) -> tuple[tuple[str, str], ...]: ...
+    def switches(self) -> tuple[tuple[str, str], ...]:
+        """The environment variables to set, as pairs of name and value."""
 
-    def command(self, scratch: str) -> list[str]: ...
+    def command(self, scratch: str) -> list[str]:
+        """Return the command that starts the worker, given its temporary folder."""
 
 
 class Worker:
@@ -110,6 +114,7 @@ class Worker:
 
     @property
     def alive(self) -> bool:
+        """Whether the process is still running."""
         return not self._killed and self._process.poll() is None
 
     def ask(self, request: str, *, fits: int = 1, **arguments: Any) -> Message:
@@ -139,18 +144,22 @@ class Worker:
         return reply
 
     def wait_until_quiet(self) -> None:
-        """Thread pools spin for a while after their work, and would slow another worker's fit."""
+        """Wait briefly for all the worker's threads to stop running.
+
+        Thread pools spin for a while after their work, and would slow another worker's fit.
+        """
         end = time.monotonic() + _SECONDS_TO_SETTLE
         while self._is_computing() and time.monotonic() < end:
             time.sleep(0.001)
 
     def keep_to(self, cores: Collection[int]) -> None:
+        """Restrict all the worker's threads to these cores."""
         for thread in self._threads():
             with contextlib.suppress(OSError):  # It has just ended.
                 os.sched_setaffinity(int(thread.name), cores)
 
     def close(self) -> None:
-        """Kill the worker, and any compiler that it started. It holds nothing worth saving."""
+        """Kill the worker, and remove its pipes and files. It holds nothing worth saving."""
         self.kill()
         self._process.wait()
         for pipe in (self._process.stdin, self._process.stdout):
@@ -160,7 +169,8 @@ class Worker:
         self._scratch.close()
 
     def kill(self) -> None:
-        # Only once: later, the group's number may be another's.
+        """Kill the worker and any compiler that it started, without waiting for them."""
+        # Only once: later, the system may have given the group's id to another process.
         if not self._killed:
             self._killed = True
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -178,12 +188,14 @@ class Worker:
         return False
 
     def _time_out(self) -> None:
+        """Have a worker that is late write its stack to a file, and then kill it."""
         self._timed_out = True
         self._process.send_signal(signal.SIGUSR1)
         time.sleep(_SECONDS_TO_SETTLE)
         self.kill()
 
     def _cause_of_death(self) -> CellError:
+        """Return the error that explains why the worker stopped: a time-out or a crash."""
         # Its pipes close a little before it exits, and killing it then would hide its own status.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_EXIT)
@@ -200,8 +212,8 @@ class Worker:
         if status == -signal.SIGKILL:
             kind = CellError
             how = f"{how}, as the system does when the host is out of memory"
-        last_words = self._log.read_text(errors="replace").strip().splitlines()[-_LAST_WORDS_LINES:]
-        return kind("\n".join([f"the worker crashed ({how})", *last_words]))
+        log_tail = self._log.read_text(errors="replace").strip().splitlines()[-_LOG_TAIL_LINES:]
+        return kind("\n".join([f"the worker crashed ({how})", *log_tail]))
 
 
 class InProcessWorker:
@@ -222,14 +234,17 @@ class InProcessWorker:
 
 @contextmanager
 def _alarm(seconds: float) -> Iterator[None]:
-    """Raises at the line that is running. Only the main thread has signals."""
+    """Raise TimeoutError at whichever line is running, if the block takes longer than this.
+
+    It does nothing outside the main thread, as only that receives signals.
+    """
 
     def ring(*_: object) -> None:
         raise TimeoutError(
             f"still running after {seconds:g} s; if it is just slow, raise `timeout`"
         )
 
-    # A timer that is already set is a test runner's own, which will do.
+    # A timer that is already set belongs to a test runner, whose own time-out is enough.
     if threading.current_thread() is not threading.main_thread() or any(
         signal.getitimer(signal.ITIMER_REAL)
     ):

@@ -1,4 +1,4 @@
-"""Find studies and implementations through their entry points, built-in or a stranger's."""
+"""Find studies and implementations, built-in or third-party, through their entry points."""
 
 import pkgutil
 import shlex
@@ -23,10 +23,12 @@ _READ_STUDY_FILE = "samefit.tables.study_file:read_study"
 
 
 def study_names() -> list[str]:
+    """Return the names of the installed studies, sorted."""
     return sorted(entry_points_in("samefit.studies"))
 
 
 def implementation_names() -> list[str]:
+    """Return the names of the installed implementations, sorted."""
     return sorted(entry_points_in("samefit.implementations"))
 
 
@@ -50,11 +52,16 @@ def load_source(given: str | Study | Source, definition: dict[str, Any] | None =
 
 
 def load_implementation(name: str) -> Implementation:
+    """Return the implementation of this name. Raises UsageError if it is unknown or broken."""
     return _load("samefit.implementations", "implementation", name)
 
 
 def not_installed(name: str, implementation: Implementation) -> str | None:
-    """What is missing and the command that installs it. Another interpreter has to be tried."""
+    """Return a message with the command that installs an implementation's missing packages.
+
+    Returns None if none is missing. So it does if the implementation has its own interpreter, as
+    only starting that can show what it lacks.
+    """
     if settings.own_interpreter(name):
         return None
     missing = [package for package in implementation.packages if find_spec(package) is None]
@@ -62,11 +69,17 @@ def not_installed(name: str, implementation: Implementation) -> str | None:
 
 
 def install_command(name: str, requirements: Iterable[str]) -> str:
+    """Return the pip command that installs requirements into an implementation's interpreter."""
     python = settings.own_interpreter(name) or sys.executable
     return shlex.join([python, "-m", "pip", "install", *requirements])
 
 
 def entry_points_in(group: str) -> dict[str, EntryPoint]:
+    """Return a group's entry points by name.
+
+    If samefit runs from a source tree without being installed, its own are read from
+    pyproject.toml.
+    """
     installed = any(True for _ in distributions(name="samefit"))
     declared = {} if installed else _open_source_tree()[group]
     points = {name: EntryPoint(name, value, group) for name, value in declared.items()}

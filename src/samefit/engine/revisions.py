@@ -1,4 +1,4 @@
-"""A git revision's code, copied out so that the work tree and the repository stay as they are."""
+"""Copy out a git revision's code, leaving the work tree and the repository as they are."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ _GROUP = "samefit.implementations"
 
 
 def commit_of(revision: str) -> str | None:
-    """In the repository that holds the working directory."""
+    """Return the commit that a revision names in the working directory's repository, or None."""
     try:
         return _git("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
     except (OSError, subprocess.CalledProcessError):
@@ -31,7 +31,13 @@ def commit_of(revision: str) -> str | None:
 
 @dataclass(frozen=True)
 class Checkout:
-    """`root` is the copy, and `repository` the work tree that it stands for."""
+    """A copy of the files of one commit.
+
+    Attributes:
+        label: The revision as the user named it.
+        root: The folder that holds the copy.
+        repository: The work tree that it stands in for.
+    """
 
     label: str
     root: Path
@@ -39,6 +45,7 @@ class Checkout:
 
     @classmethod
     def of(cls, label: str, commit: str, scratch: Path) -> Self:
+        """Copy a commit's files into `scratch`, using a git index of its own there."""
         repository, root = Path(_git("rev-parse", "--show-toplevel")), scratch / "tree"
         index = {"GIT_INDEX_FILE": str(scratch / "index")}
         _git("read-tree", "--no-sparse-checkout", commit, **index)
@@ -47,13 +54,13 @@ class Checkout:
 
     @property
     def folders(self) -> tuple[str, ...]:
-        """Where its packages lie."""
+        """The folders that its packages can be imported from."""
         hatch = self._project("tool", "hatch", "build", "targets", "wheel", "packages")
         found = [*((self.root / package).parent for package in hatch), self.root / "src", self.root]
         return tuple(dict.fromkeys(str(folder) for folder in found if folder.is_dir()))
 
     def implementation(self, name: str, current: Implementation) -> Implementation:
-        """Return an implementation as it was then. Raises UsageError if its code is not there."""
+        """Return an implementation as of this commit. Raises UsageError if its code is missing."""
         if isinstance(current, FunctionImplementation):
             if (file := current.file) is None:
                 raise UsageError(
@@ -86,6 +93,7 @@ class Checkout:
                 raise UsageError(f"{name} cannot be loaded at {self.label}: {error!r}") from error
 
     def _project(self, *keys: str) -> Any:
+        """Return the value under these keys in its pyproject.toml, or {} if there is none."""
         file = self.root / "pyproject.toml"
         try:
             found = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.exists() else {}
@@ -98,7 +106,7 @@ class Checkout:
 
 @contextmanager
 def _importing_from(lender: Lender) -> Iterator[None]:
-    """Afterwards, the modules that were imported before are in place again."""
+    """Import the lender's modules afresh within the block, and then restore the earlier ones."""
 
     def take_out() -> dict[str, Any]:
         lent = [name for name in sys.modules if lender.replaces(name)]
@@ -117,6 +125,7 @@ def _importing_from(lender: Lender) -> Iterator[None]:
 
 
 def _git(*arguments: str, **variables: str) -> str:
+    """Run git with some extra environment variables, and return its output."""
     environment = os.environ | variables
     done = subprocess.run(["git", *arguments], env=environment, capture_output=True, check=True)
     return os.fsdecode(done.stdout).strip()

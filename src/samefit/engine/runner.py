@@ -48,7 +48,7 @@ class Runner:
         return isinstance(self.implementation, FunctionImplementation)
 
     def launch(self) -> Launch:
-        """Return what its worker is started with. This raises all that can be known without one."""
+        """Return what its worker is started with, raising any error that is known before that."""
         cell, task = self.cell, self.task
         has_flags = cell not in self.session.dropped_flags
         setup = cell.setup if has_flags else replace(cell.setup, mode="stock")
@@ -89,7 +89,7 @@ class Runner:
         return pinned
 
     def channel(self) -> Worker | InProcessWorker:
-        """Return what answers this task's requests."""
+        """Return what answers this task's requests: a worker, or its stand-in in this process."""
         if self.task.origin.in_process:
             assert isinstance(self.implementation, FunctionImplementation)
             assert self.implementation.function
@@ -127,13 +127,10 @@ class Runner:
     def despite_flags(self, work: Callable[[], _Result]) -> _Result:
         """Do some work, and do it again without the tuning flags if it crashes under them.
 
-        They are chosen on today's releases, and samefit is pointed at old and new ones by design.
+        The flags were chosen on current releases, and samefit is meant to run older and newer ones.
         """
-        cell, dropped, switches = (
-            self.cell,
-            self.session.dropped_flags,
-            self.implementation.switches,
-        )
+        cell, dropped = self.cell, self.session.dropped_flags
+        switches = self.implementation.switches
         has_flags = switches(cell.setup) != switches(replace(cell.setup, mode="stock"))
         may_drop = has_flags and cell not in dropped and not self._pinned
         try:
@@ -146,10 +143,11 @@ class Runner:
             try:
                 return work()
             except CrashError:
-                dropped.pop(cell, None)  # They were not to blame.
+                dropped.pop(cell, None)  # The flags were not to blame.
                 raise crash from None
 
     def _cell_in_worker(self, dtype: str | None = None) -> Cell:
+        """Return the cell as a worker is given it, in another dtype if one is named."""
         # A worker sees one GPU, whatever its number.
         return replace(self.cell, device=kind_of(self.cell.device), dtype=dtype or self.cell.dtype)
 
@@ -176,6 +174,7 @@ class Loaded:
         self.close()
 
     def close(self) -> None:
+        """Free the workload's data in the worker, if that is still running."""
         if self._channel.alive:
             self.ask("release")
 

@@ -74,6 +74,7 @@ class Sampler:
         self.close()
 
     def close(self) -> None:
+        """Free the workload's data in the worker."""
         self._loaded.close()
 
     @contextmanager
@@ -162,6 +163,7 @@ class Sampler:
         )
 
     def _start(self, runner: Runner) -> None:
+        """Load the workload into a worker, and run and verify the first fit."""
         # First, as a comparison's other side may drop the flags while this one's worker starts.
         self.why_flags_dropped = self._session.dropped_flags.get(self.cell)
         self._runner = runner.pinned()
@@ -180,6 +182,7 @@ class Sampler:
             unless_it_works.pop_all()
 
     def _verify(self, sample: Sample) -> Verdict:
+        """Return a sample's verdict. Raises WrongAnswerError if it failed a check."""
         verdict = self._checker.verify(sample)
         if self.cell.deterministic and not self._checker.bit_identical:
             broken = Check("determinism", "failed", "repeated fits are not bit-identical")
@@ -251,7 +254,7 @@ class Sampler:
 
         NVML's utilisation settles nothing: it is the whole GPU's, and reads 0% for a light fit.
         """
-        model = monitor.card.model
+        model = monitor.gpu.model
         if profile:
             if profile.kernel_launches == 0:
                 raise CellError(f"it claims the GPU, but a profiled fit ran no kernel on {model}")

@@ -45,11 +45,11 @@ CELL_OPTIONS = (
     "studies", "impl", "method", "mode", "device", "dtype", "rows", "seed", "precision",
     "deterministic", *STUDY_OPTIONS,
 )  # fmt: skip
-MAX_RUNGS = 20
+MAX_RUNGS = 20  # The most numbers of rows that one run may fit.
 
 
 def cell_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Pick those that choose cells, and that were given, out of a job's arguments."""
+    """Return those of a job's arguments that choose cells, leaving out any that were not given."""
     given = {name: arguments.get(name) for name in CELL_OPTIONS}
     return {
         name: value for name, value in given.items() if value is not None and value is not False
@@ -58,7 +58,15 @@ def cell_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Selection:
-    """A user's checked choices. Where `devices`, `dtypes` or `rows` is empty, the usual apply."""
+    """A user's checked choices of what to fit.
+
+    Attributes:
+        sources, implementations: Each by its name.
+        implementations_named: Whether the user chose them, rather than taking the default.
+        devices, dtypes, rows: Empty if the defaults apply.
+        seed: None if each study's own applies.
+        study_changes: The `STUDY_OPTIONS` that were given.
+    """
 
     sources: dict[str, Source]
     implementations: dict[str, Implementation]
@@ -97,7 +105,7 @@ class Selection:
 
     @property
     def notes(self) -> list[str]:
-        """What a user might expect among the cells, and will not find."""
+        """Messages about what was left out or had no effect, such as a missing GPU."""
         cells = [task.cell for task in self.tasks]
         notes = [self._why_no_gpu] if self._why_no_gpu else []
         if self.precision not in {cell.precision for cell in cells}:
@@ -127,7 +135,7 @@ class Selection:
             for mode, device, dtype in product(
                 self.modes, self.devices or found, self.dtypes or [DEFAULT_DTYPE[method]]
             ):
-                # Ten bits cannot place an optimum to a hundredth of a standard error.
+                # TF32's ten bits cannot place an optimum to a hundredth of a standard error.
                 suits_tf32 = (method, kind_of(device), dtype) == ("sgd", "gpu", "float32")
                 cell = Cell(
                     *(study, impl, method, mode, device, dtype, rows, seed),
@@ -222,7 +230,7 @@ def tasks_of_run(run: Run, cells: Sequence[Cell]) -> list[Task]:
 
 
 def narrow(cells: Iterable[Cell], run: Run, options: Mapping[str, Any]) -> list[Cell]:
-    """Return those of a stored run's cells that some `cell_options` allow.
+    """Return those of a stored run's cells that match some `cell_options`.
 
     No name has to be installed, since nothing need be fitted.
     """
@@ -277,6 +285,7 @@ def _as_stored(run: Run, cell: Cell) -> str:
 
 
 def _implementations(given: Implementations) -> dict[str, Implementation]:
+    """Load the implementations that a user named, or else the default ones, by their labels."""
     installed = registry.implementation_names()
     if given is None:
         every = {name: registry.load_implementation(name) for name in installed}
@@ -294,16 +303,22 @@ def _implementations(given: Implementations) -> dict[str, Implementation]:
 
 
 def checked_devices(given: Names) -> list[str]:
+    """Return the distinct devices that a user named. Raises UsageError for an unknown one.
+
+    If none was named, the result is empty, unless SAMEFIT_REQUIRE_GPU is set: then both the CPU and
+    the GPU count as named.
+    """
     if given is None:
         return list(DEVICES) if settings.gpu_is_required() else []
     names = split_names(given)
-    cards = [name for name in names if re.fullmatch(r"gpu:(0|[1-9][0-9]{0,2})", name)]
-    chosen = _choose("device", names, dict.fromkeys([*DEVICES, "gpu:1", *cards]))
-    # One name for one GPU, or its history would split in two.
+    numbered = [name for name in names if re.fullmatch(r"gpu:(0|[1-9][0-9]{0,2})", name)]
+    chosen = _choose("device", names, dict.fromkeys([*DEVICES, "gpu:1", *numbered]))
+    # "gpu:0" becomes "gpu", as a GPU with two names would have two histories.
     return list(dict.fromkeys(name.removesuffix(":0") for name in chosen))
 
 
 def _ladder(given: Number | Iterable[Number]) -> list[int]:
+    """Parse one or more numbers of rows, and return the distinct ones in rising order."""
     several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     lists = list(map(str, several))
     for listed in lists:
@@ -319,7 +334,10 @@ def _ladder(given: Number | Iterable[Number]) -> list[int]:
 
 
 def _choose(kind: str, given: Names, valid: Collection[str]) -> list[str]:
-    """The distinct names in a comma list, or in several. Empty only if none was given."""
+    """Return the distinct names in some comma lists, each checked against `valid`.
+
+    The result is empty only if `given` is None.
+    """
     if given is None:
         return []
     names = split_names(given)

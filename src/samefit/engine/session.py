@@ -1,4 +1,4 @@
-"""The resources of one job: its worker processes, GPU monitors, oracles and temporary folders."""
+"""Hold one job's resources: its worker processes, GPU monitors, oracles and temporary folders."""
 
 import contextlib
 import threading

@@ -1,4 +1,4 @@
-"""Sides: where and how a workload runs. Every command that takes one parses and opens it here."""
+"""Parse and open sides, for every command. A side says where and how a workload runs."""
 
 import os
 import re
@@ -63,8 +63,8 @@ class Side:
 def parse_side(given: SideName, *, names_first: bool = False) -> Side:
     """Work out what kind of side a user has named. Raises UsageError.
 
-    A branch or a folder may be called `jax` or `reference` too. It is taken for that unless
-    `names_first` is set.
+    A git branch or a folder may be called `jax` or `reference` too. The branch or folder wins,
+    unless `names_first` is set.
     """
     if callable(given):
         return Side(functions.label_of(given), impl=given)
@@ -94,7 +94,7 @@ def implementations_for(sides: Sequence[Side]) -> list[str | Function] | None:
     A change of JAX calls for no TensorFlow, while a change of NumPy concerns them all.
     """
     if all(side.impl for side in sides):
-        # A function has only one mode, so it would hold an implementation to that.
+        # An implementation is preferred, as a function would limit both sides to its one mode.
         return [
             min((side.impl for side in reversed(sides) if side.impl), key=functions.is_function)
         ]
@@ -148,7 +148,7 @@ def open_sides(
     progress: Progress,
     held: Mapping[str, str] | None = None,
 ) -> list[OpenSide]:
-    """Make live sides ready for some tasks. No two of them share a worker.
+    """Make sides ready to fit some tasks. No two of them share a worker.
 
     A built environment keeps to the other side's versions where it can, and then to the `held` ones
     and this environment's, so that only what was asked for differs.
@@ -209,6 +209,7 @@ def _parse_place(text: str) -> Side | None:
 
 
 def _require_in_force(requirements: tuple[Requirement, ...], python: str) -> None:
+    """Raise InstallError if an interpreter finds another version than the one installed for it."""
     versions = versions_in(python)
     for requirement in requirements:
         found = versions.get(canonicalize_name(requirement.name))

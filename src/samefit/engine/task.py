@@ -1,4 +1,4 @@
-"""A task: one cell, with all that is needed to run it."""
+"""Define a task: one cell, with all that is needed to run it."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -40,8 +40,8 @@ class Task:
     def on(self, name: str, implementation: Implementation) -> Self:
         """Return this task for another implementation.
 
-        An implementation runs under any mode or choice of arithmetic, and its cell says what it
-        really did.
+        If the implementation lacks the cell's mode, TF32 or determinism, it runs all the same. The
+        new cell then names what is really done.
         """
         cell, modes, choices = self.cell, implementation.modes, implementation.choices
         cell = replace(

@@ -1,4 +1,4 @@
 """The code that runs in a worker process. It needs only NumPy and its framework.
 
-Frameworks never share an address space, and a crash costs one cell.
+Each framework has its own process, so native libraries cannot clash, and a crash costs one cell.
 """

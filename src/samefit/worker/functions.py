@@ -25,7 +25,19 @@ FUNCTION_VARIABLE = "SAMEFIT_FUNCTION"  # How the harness tells a worker which f
 
 @dataclass(frozen=True, eq=False)
 class FunctionProblem:
-    """What the function is given. `weights` are its own copies; the other arrays are read-only."""
+    """The argument of a user's training function, which returns the final weights.
+
+    `weights` are the function's own copies. The other arrays are read-only.
+
+    Attributes:
+        x: The features, of shape (rows, features), in the cell's dtype.
+        y: The response: 0 or 1, the class index, or numbers in the cell's dtype.
+        weights: The starting weights `[W1, b1, W2, b2, ...]`, in the cell's dtype. Each W has the
+            shape (inputs, outputs).
+        batches: One array of row numbers for each step, through all the epochs.
+        recipe: The optimiser, its learning rate and its other settings.
+        hypothesis: The layers and the likelihood.
+    """
 
     x: Array
     y: Array
@@ -39,7 +51,7 @@ Function = Callable[[FunctionProblem], Any]
 
 
 class FunctionFit:
-    """A function on one problem. Every result is packed weights, in `dtype`."""
+    """Calls a user's function on one problem. Results are packed weights, in `dtype`."""
 
     def __init__(self, function: Function, problem: Problem, dtype: str) -> None:
         self._function, self._problem, self._dtype = function, problem, dtype
@@ -48,12 +60,16 @@ class FunctionFit:
         x, y, order = self._inputs.values()
         size = problem.recipe.batch_size
         batches = [rows[i : i + size] for rows in order for i in range(0, len(rows), size)]
-        self._whole = FunctionProblem(x, y, [], batches, problem.recipe, problem.hypothesis)
+        self._unvaried = FunctionProblem(x, y, [], batches, problem.recipe, problem.hypothesis)
         self._batches = batches
 
     def vary(self, first_rows: Array | None = None, last_rows: Array | None = None) -> None:
-        """Give later calls these rows in their first and last batches, or else the usual ones."""
-        batches = list(self._whole.batches)
+        """Change the batches of later calls, or with no arguments, restore the usual ones.
+
+        `first_rows` replaces the first batch. `last_rows` replaces as many of the last batches as
+        it fills, each keeping its size.
+        """
+        batches = list(self._unvaried.batches)
         if first_rows is not None and last_rows is not None:
             batches[0], last_rows = first_rows.astype(int), last_rows.astype(int)
             batches[0].flags.writeable = last_rows.flags.writeable = False
@@ -65,42 +81,49 @@ class FunctionFit:
         self._batches = batches
 
     def call(self, start: Array, steps: slice) -> Array:
+        """Call the function on a slice of the batches, from the packed weights `start`."""
         hypothesis = self._problem.hypothesis
         weights = [array.astype(self._dtype) for array in hypothesis.unpack(start)]
-        given = replace(self._whole, weights=weights, batches=self._batches[steps])
+        given = replace(self._unvaried, weights=weights, batches=self._batches[steps])
         return _packed(self._function(given), hypothesis, self._dtype)
 
     def prefix(self, steps: int) -> Array:
+        """Return the weights after the first `steps` of the usual batches. This undoes `vary`."""
         self.vary()
         weights = self.call(self._problem.start, slice(steps))
         self.require_inputs_intact()
         return weights
 
     def restarted_each_epoch(self) -> Array:
-        """For thousands of short epochs: each starts where the last ended, not from step 1."""
+        """Return the weights after each epoch, calling the function once for each.
+
+        Each call starts where the last ended, as thousands of short epochs are too many to repeat
+        from step 1.
+        """
         path, length = [self._problem.start], self._problem.steps_per_epoch
         for first in range(0, self._problem.steps, length):
             path.append(self.call(path[-1], slice(first, first + length)))
         return np.array(path[1:])
 
     def require_inputs_intact(self) -> None:
-        """`torch.from_numpy` can write even to a read-only array."""
+        """Raise CellError if the function has changed its inputs.
+
+        They are read-only, but `torch.from_numpy` can write even to a read-only array.
+        """
         for (name, array), checksum in zip(self._inputs.items(), self._checksums, strict=True):
             if zlib.crc32(array.data) != checksum:
-                given = self._copy_inputs()[name]
-                place = tuple(
-                    np.argwhere(
-                        array.view(f"u{array.itemsize}") != given.view(f"u{array.itemsize}")
-                    )[0].tolist()
-                )
+                original = self._copy_inputs()[name]
+                bits = f"u{array.itemsize}"
+                place = tuple(np.argwhere(array.view(bits) != original.view(bits))[0].tolist())
                 where = f"problem.{name}{list(place)}" if name != "batches" else "a row number"
                 raise CellError(
                     f"the function changed its input problem.{name}: {where} was "
-                    f"{given[place]:g}, and is now {array[place]:g}. Work on a copy, such as "
+                    f"{original[place]:g}, and is now {array[place]:g}. Work on a copy, such as "
                     f"torch.tensor(problem.{name}) makes"
                 )
 
     def _copy_inputs(self) -> dict[str, Array]:
+        """Return new read-only copies of the problem's arrays, by their `FunctionProblem` names."""
         problem = self._problem
         inputs = {
             "x": problem.x.astype(self._dtype, order="C"),
@@ -113,6 +136,7 @@ class FunctionFit:
 
 
 def _packed(returned: Any, hypothesis: Hypothesis, dtype: str) -> Array:
+    """Pack what a function returned. Raises CellError if its shapes or dtypes are wrong."""
     wanted = f"the function must return a list of arrays with the shapes {hypothesis.shapes}"
     try:
         arrays = [np.asarray(array) for array in returned]
@@ -121,9 +145,9 @@ def _packed(returned: Any, hypothesis: Hypothesis, dtype: str) -> Array:
     if (shapes := [array.shape for array in arrays]) != hypothesis.shapes:
         found = zip(hypothesis.array_names, shapes, hypothesis.shapes, strict=False)
         faults = [
-            f"; {name} is " + ("transposed" if ours[::-1] == right else f"{ours}, not {right}")
-            for name, ours, right in found
-            if ours != right and len(shapes) == len(hypothesis.shapes)
+            f"; {name} is " + ("transposed" if shape[::-1] == right else f"{shape}, not {right}")
+            for name, shape, right in found
+            if shape != right and len(shapes) == len(hypothesis.shapes)
         ]
         raise CellError(f"{wanted}, but returned {shapes}{''.join(faults)}")
     for name, array in zip(hypothesis.array_names, arrays, strict=True):
@@ -149,6 +173,7 @@ def start_backend(*arguments: Any, pickled: Array | None = None, **setup: Any) -
 
 
 def _from_file(file: str, name: str) -> Function:
+    """Import a Python file, and return its function of this name."""
     # Last, so that a file named jax.py or torch.py does not hide the framework.
     sys.path.append(str(Path(file).parent))
     sys.argv[:] = [file]
@@ -170,11 +195,14 @@ class FunctionBackend(Backend):
     function: Function
 
     def devices(self) -> list[str]:
-        """A function does not say where it computes; only the evidence about its fits can."""
+        """Return the CPU and the device that was asked for.
+
+        A function does not say where it computes, so only the evidence about its fits can tell.
+        """
         return sorted({"cpu", self.device})
 
     def kernels(self, work: Callable[[], object]) -> Kernels:
-        # By name, as the harness finds all code that is particular to a framework.
+        # Looked up by name, like all code that is particular to a framework.
         profiler = pkgutil.resolve_name("samefit_runtime.profilers:kernels_of")
         return profiler(work, self.device)
 
@@ -184,7 +212,7 @@ class FunctionBackend(Backend):
 
 @dataclass
 class LoadedFunction:
-    """A `Fit` that can also stop after any step."""
+    """The `Fit` of a user's function. Through `function`, it can also stop after any step."""
 
     function: FunctionFit
     problem: Problem

@@ -1,4 +1,4 @@
-"""What a worker can find out about itself, without taking a framework's word for it."""
+"""Find out facts about this worker process, without taking a framework's word for them."""
 
 import contextlib
 import ctypes
@@ -23,18 +23,26 @@ _FRAMEWORKS = "jax", "jaxlib", "flax", "optax", "keras", "tensorflow", "torch", 
 
 
 def frameworks_imported() -> list[str]:
+    """Return the names of the known frameworks that this process has imported."""
     return [name for name in _FRAMEWORKS if name in sys.modules]
 
 
 def versions(packages: list[str]) -> dict[str, str | None]:
-    """A user's function declares no packages, so it gets the frameworks that it has imported."""
+    """Return the versions of some packages, and of NumPy and Python.
+
+    A user's function declares no packages, so it gets the frameworks that it has imported.
+    """
     names = packages or frameworks_imported()
     found = {name: getattr(import_module(name), "__version__", None) for name in (*names, "numpy")}
     return found | {"python": platform.python_version()}
 
 
 def matmul_precision(backend: Backend) -> str | None:
-    """Flags can be overridden from outside, so this multiplies and counts the bits that survive."""
+    """Return the precision of the backend's matrix products, or None if it cannot show one.
+
+    Flags can be overridden from outside, so this multiplies by the identity matrix and counts the
+    fraction bits that survive.
+    """
     bits = np.arange(_PRODUCT_SIZE) % 23 + 1
     left = np.tile(1 + 2.0**-bits, (_PRODUCT_SIZE, 1)).astype(np.float32)
     product = backend.matrix_product(left, np.eye(_PRODUCT_SIZE, dtype=np.float32))
@@ -45,7 +53,10 @@ def matmul_precision(backend: Backend) -> str | None:
 
 
 def cuda_version() -> str | None:
-    """That of the runtime library that the framework has loaded, whatever it was built for."""
+    """Return the version of the CUDA runtime library that is loaded, if there is one.
+
+    That may differ from the version that the framework was built for.
+    """
     loaded = re.search(r"/.*/libcudart[-.].*", _about_self("maps"))
     version = ctypes.c_int()
     if not loaded or ctypes.CDLL(loaded[0]).cudaRuntimeGetVersion(ctypes.byref(version)):
@@ -78,12 +89,13 @@ def busy_seconds(kernels: Kernels) -> float:
 
 
 def peak_memory() -> int | None:
-    """The most resident bytes since `reset_peak_memory`."""
+    """Return the peak resident memory since `reset_peak_memory`, in bytes."""
     found = re.search(r"VmHWM:\s*(\d+)", _about_self("status"))
     return int(found[1]) * 1024 if found else None
 
 
 def reset_peak_memory() -> None:
+    """Reset the kernel's record of this process's peak resident memory, if that is allowed."""
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
 

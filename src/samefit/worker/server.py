@@ -1,4 +1,4 @@
-"""The worker's side: load one backend, then prepare and time fits on request."""
+"""Serve the harness's requests in a worker: load one backend, then prepare and time fits."""
 
 import contextlib
 import faulthandler
@@ -21,14 +21,17 @@ from samefit.worker import probes, wire
 from samefit.worker.functions import LoadedFunction
 from samefit.worker.wire import STACK_FILE, Message, describe_places
 
-# How the frameworks, their libraries and Python say it.
+# How the frameworks, their libraries and Python report that memory has run out.
 _OUT_OF_MEMORY = re.compile(
     r"MemoryError|RESOURCE_?EXHAUSTED|out of memory|ALLOC_FAILED|can't allocate memory", re.I
 )
 
 
 class Server:
-    """Each public method answers the request of that name."""
+    """A worker's request handler. Each public method answers the request of that name.
+
+    A `handle` is the number that the harness gave a workload when it had it prepared.
+    """
 
     _backend: Backend
 
@@ -41,11 +44,13 @@ class Server:
     def start(
         self, backend: str, packages: list[str], threads: int, cache: str, **setup: Any
     ) -> Message:
+        """Import and make the backend, and report its devices, versions and import time."""
         began = time.perf_counter()
         self._backend = pkgutil.resolve_name(backend)(threads, Path(cache), **setup)
         devices = self._backend.devices()
         if self._backend.device == "gpu" and "gpu" in devices:
-            probes.matmul_precision(self._backend)  # Or the first transfer would start CUDA.
+            # This starts CUDA, which would otherwise be timed as part of the first transfer.
+            probes.matmul_precision(self._backend)
         seconds = time.perf_counter() - began
         return {
             "import_seconds": seconds,
@@ -55,6 +60,7 @@ class Server:
         }
 
     def prepare(self, handle: int, cell: dict[str, Any], **encoded: Any) -> Message:
+        """Load a workload under a handle, and report how long that and each transfer took."""
         problem = wire.decode(encoded)
         probes.reset_peak_memory()
         transfers = self._backend.transfers
@@ -65,6 +71,10 @@ class Server:
         return {"seconds": time.perf_counter() - began, "transfers": transfers}
 
     def fit(self, handle: int, place: int | None) -> Message:
+        """Time one fit, and report its outcome and how often the framework compiled meanwhile.
+
+        Fits with the same `place` begin on the same core.
+        """
         fit = self._fits[handle]
         if place is not None:
             _move_to(place)
@@ -84,6 +94,7 @@ class Server:
         return {"seconds": seconds, "compiles": compiles, **reply}
 
     def profile(self, handle: int) -> Message:
+        """Fit under the framework's profiler, and report the kernels and path, or else why not."""
         outcomes: list[Outcome] = []
 
         def fit() -> None:
@@ -98,32 +109,37 @@ class Server:
         return {"profile": profile, "path": last.after_earlier(last.path)}
 
     def fit_together(self, cell: dict[str, Any], **encoded: Any) -> Message:
+        """Load and fit several workloads of one shape, and report the total time and each path."""
         problems = wire.decode_several(encoded)
         self._backend.transfers.clear()
         began = time.perf_counter()
         outcomes = self._backend.fit_together(problems, Cell(**cell))
         seconds = time.perf_counter() - began
-        paths = np.array([it.after_earlier(it.path) for it in outcomes])
+        paths = np.array([outcome.after_earlier(outcome.path) for outcome in outcomes])
         return {"seconds": seconds, "paths": paths, "device": outcomes[0].device}
 
     def vary(self, handle: int, first_rows: Array, last_rows: Array) -> Message:
+        """Change the first and last batches that a user's function gets in later fits."""
         loaded = self._fits[handle]
         assert isinstance(loaded, LoadedFunction)
         loaded.function.vary(first_rows, last_rows)
         return {}
 
     def prefix(self, handle: int, steps: int) -> Message:
+        """Report a user's function's weights after some steps, and the frameworks imported."""
         loaded = self._fits[handle]
         assert isinstance(loaded, LoadedFunction)
         return {"weights": loaded.function.prefix(steps), "imported": probes.frameworks_imported()}
 
     def mean_loss(self, weights: Array, **encoded: Any) -> Message:
+        """Report the framework's own mean loss on a workload, at some packed weights."""
         return {"loss": self._backend.mean_loss(wire.decode(encoded), weights)}
 
     def inspect(self) -> Message:
-        """The peaks come first, as the trial product takes memory too."""
+        """Report this worker's peak memory, CUDA libraries and precision of matrix products."""
         on_gpu = self._backend.device == "gpu"
         return {
+            # The peaks come first, as the trial matrix product takes memory too.
             "peak_memory_bytes": probes.peak_memory(),
             "peak_device_memory_bytes": self._backend.peak_device_memory() if on_gpu else None,
             "cuda_version": probes.cuda_version() if on_gpu else None,
@@ -132,6 +148,7 @@ class Server:
         }
 
     def release(self, handle: int) -> Message:
+        """Free a prepared workload."""
         self._fits.pop(handle, None)
         return {}
 
@@ -141,7 +158,7 @@ class Server:
 
 
 def _move_to(place: int) -> None:
-    """Move this thread to a usable core, counting round them. It is then free to leave."""
+    """Move this thread to usable core number `place`, wrapping round, without pinning it there."""
     usable = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [usable[place % len(usable)]])
     os.sched_setaffinity(0, usable)

@@ -1,4 +1,4 @@
-"""What the harness and a worker say to each other.
+"""Send and receive the messages between the harness and a worker.
 
 A message is a line of JSON, followed by the raw bytes of its arrays. So the two ends need not share
 a Python or NumPy version.
@@ -19,7 +19,7 @@ Message = dict[str, Any]
 
 
 def send(stream: IO[bytes], message: Message) -> None:
-    """Top-level values may be NumPy arrays; all others must suit JSON."""
+    """Write a message. Its top-level values may be NumPy arrays; all others must suit JSON."""
     arrays = _arrays_in(message)
     header = {
         "fields": {key: value for key, value in message.items() if key not in arrays},
@@ -32,7 +32,7 @@ def send(stream: IO[bytes], message: Message) -> None:
 
 
 def receive(stream: Any) -> Message:
-    """Read from a buffered binary stream. Raises EOFError if the other side has gone."""
+    """Read a message from a buffered binary stream. Raises EOFError if the other end has gone."""
     line = stream.readline()
     if not line.endswith(b"\n"):
         raise EOFError
@@ -77,11 +77,15 @@ def _arrays_in(message: Message) -> dict[str, Any]:
 
 
 STACK_FILE = "stack"  # In a worker's scratch folder. SIGUSR1 makes the worker write it.
-_PLUMBING = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
+_INTERNAL_FILES = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
 
 
 def describe_places(stack: Iterable[tuple[str, object]]) -> list[str]:
-    """Of files and lines, outermost first: where it entered and left the code that is not ours."""
-    places = [f"  at {file}:{line}" for file, line in stack if not file.startswith(_PLUMBING)]
+    """Shorten a stack of (file, line), outermost first, to a few lines for an error message.
+
+    The worker's own frames are dropped. Of the rest, this keeps the first two, the last that is
+    outside any installed package, and the very last.
+    """
+    places = [f"  at {file}:{line}" for file, line in stack if not file.startswith(_INTERNAL_FILES)]
     own = [place for place in places if "-packages/" not in place]
     return list(dict.fromkeys([*places[:2], *own[-1:], *places[-1:]]))
