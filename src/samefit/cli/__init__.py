@@ -1,4 +1,4 @@
-"""The command line. It imports a command only to run it, so that `--help` answers at once."""
+"""Run the command line. A command is imported only when it runs, so `--help` answers at once."""
 
 import contextlib
 import signal
@@ -26,15 +26,15 @@ class _TerminatedError(KeyboardInterrupt):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
     parser = build_parser()
-    arguments, late = parser.parse_known_args(argv)
+    arguments, leftover = parser.parse_known_args(argv)
     options = vars(arguments)
     # argparse takes no study that comes after an option, once it has passed the other positionals.
-    if "studies" not in options or any(word.startswith("-") for word in late):
+    if "studies" not in options or any(word.startswith("-") for word in leftover):
         parser.parse_args(argv)
     else:
-        options["studies"] = [*options["studies"], *late] or None
+        options["studies"] = [*options["studies"], *leftover] or None
     command = options.pop("command")
-    handler = signal.signal(signal.SIGTERM, _terminate)
+    previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         module = import_module(f"samefit.cli.{_MODULES[command]}")
         return int(getattr(module, f"{command}_command")(**options))
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own status for this is 1, which here would mean a wrong answer.
         return _stop(ExitStatus.NO_VERDICT, f"internal error\n{traceback.format_exc()}")
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _terminate(*_: object) -> None:
@@ -61,6 +61,7 @@ def _terminate(*_: object) -> None:
 
 
 def _stop(status: ExitStatus, message: str) -> ExitStatus:
+    """Print why the command stopped on standard error, and return `status`."""
     with contextlib.suppress(OSError):  # The status must survive a closed pipe.
         print(f"samefit: {message}", file=sys.stderr)
     return status

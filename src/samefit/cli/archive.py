@@ -1,4 +1,4 @@
-"""The commands that read stored records: report and history."""
+"""Implement the commands that read stored records: report and history."""
 
 import json
 from collections import defaultdict
@@ -21,6 +21,7 @@ _LISTED_RUNS = 20
 
 
 def report_command(*, runs: list[str], out: str | None, markdown: bool) -> int:
+    """Run `samefit report`: write the HTML page, or print or write a Markdown summary."""
     archive = _read(runs, only_runs=False)
     if markdown:
         text = "\n\n".join(view.markdown() for view in views_of(archive, Summary(archive)))
@@ -39,7 +40,7 @@ def report_on_new(record: StoredRecord) -> Path:
     file = _page_beside(record.path)
     archive = _read([str(file.parent)], only_runs=False)
     if isinstance(record, Run):
-        # Another machine's clock, or a run beside this one, may have put later runs in the folder.
+        # Drop later runs, which come from a concurrent job or from another machine's clock.
         del archive.runs[[run.name for run in archive.runs].index(record.name) + 1 :]
     else:
         archive.others[record.kind] = record
@@ -48,6 +49,7 @@ def report_on_new(record: StoredRecord) -> Path:
 
 
 def history_command(*, runs: list[str], as_json: bool, every_run: bool, csv: str | None) -> int:
+    """Run `samefit history`: list the stored runs and their steps, and write any CSV file."""
     summary = Summary(_read(runs, only_runs=True))
     if csv:
         from samefit.records.export import to_csv, to_frame  # pandas is slow to import.
@@ -64,6 +66,7 @@ def history_command(*, runs: list[str], as_json: bool, every_run: bool, csv: str
 
 
 def _read(names: list[str], *, only_runs: bool) -> Archive:
+    """Read stored records, and report on standard error any files that were left out."""
     archive = store.read_archive(names, only_runs=only_runs)
     show(*(f"samefit: left out {reason}" for reason in archive.left_out), stderr=True)
     return archive
@@ -103,6 +106,7 @@ def _run_tables(summary: Summary, every_run: bool) -> Iterator[Block]:
 
 
 def _history_document(summary: Summary) -> dict[str, Any]:
+    """Return the document that `samefit history --json` prints."""
     return {
         "runs": [
             {

@@ -1,4 +1,4 @@
-"""The commands that show what is installed: list, doctor and envs."""
+"""Implement the commands that show what is installed: list, doctor and envs."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -22,6 +22,8 @@ from samefit.records.run import Machine
 
 @dataclass(frozen=True)
 class Health:
+    """What `doctor` found of one implementation. `advice` holds its problems and their fixes."""
+
     state: Literal["working", "missing", "broken"]
     advice: list[str]
     versions: dict[str, str | None] = field(default_factory=dict)
@@ -29,6 +31,10 @@ class Health:
 
 
 def doctor_command(*, as_json: bool) -> int:
+    """Run `samefit doctor`: start each framework, and report its state and devices.
+
+    It succeeds if some implementation works, none is broken, and any required GPU is seen.
+    """
     implementations, unloadable = {}, {}
     for name in registry.implementation_names():
         try:
@@ -50,7 +56,7 @@ def doctor_command(*, as_json: bool) -> int:
         }
         write(json.dumps(document))
     else:
-        _show(found, machine, no_gpu)
+        _show_health(found, machine, no_gpu)
     if settings.gpu_is_required() and not any("gpu" in each.devices for each in found.values()):
         cause = no_gpu or "no framework sees the GPU"
         show(f"samefit: {settings.REQUIRE_GPU} is set, but: {cause}", stderr=True)
@@ -64,6 +70,7 @@ def doctor_command(*, as_json: bool) -> int:
 def _diagnose_all(
     implementations: dict[str, Implementation], *, has_gpu: bool
 ) -> dict[str, Health]:
+    """Start a worker for each installed implementation, and return every one's health by name."""
     found, launches = {}, {}
     with WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS) as pool:
         for name, implementation in implementations.items():
@@ -85,6 +92,7 @@ def _diagnose_all(
 def _diagnose(
     name: str, implementation: Implementation, pool: WorkerPool, launch: Launch
 ) -> Health:
+    """Return an implementation's health, from what its worker reports or why it did not start."""
     try:
         facts = pool.facts(launch)
     except CellError as error:
@@ -103,7 +111,7 @@ def _diagnose(
     return Health("working", advice, facts.versions, facts.devices)
 
 
-def _show(found: dict[str, Health], machine: Machine, no_gpu: str | None) -> None:
+def _show_health(found: dict[str, Health], machine: Machine, no_gpu: str | None) -> None:
     gpus = ", ".join(machine.gpus)
     rows = [["implementation", "state", "devices", "versions"]]
     for name, health in found.items():
@@ -122,6 +130,7 @@ def _show(found: dict[str, Health], machine: Machine, no_gpu: str | None) -> Non
 
 
 def list_command(*, as_json: bool) -> int:
+    """Run `samefit list`: print the studies and the implementations."""
     sources = {name: registry.load_source(name) for name in registry.study_names()}
     implementations: dict[str, dict[str, Any]] = {}
     for name in registry.implementation_names():
@@ -150,7 +159,9 @@ def list_command(*, as_json: bool) -> int:
 
 
 def envs_command(*, remove: list[str], as_json: bool) -> int:
-    from samefit.engine import environments  # A bare host has `doctor`, but not what this needs.
+    """Run `samefit envs`: remove the cached environments that are named, and list the rest."""
+    # Imported late, so that `doctor` works on a minimal host that lacks this module's dependencies.
+    from samefit.engine import environments
 
     folder = environments.folder()
     known = [path.name for path in folder.glob("*/")]

@@ -1,4 +1,4 @@
-"""The commands that run a job and give a verdict: run, compare, bisect, diff, replay and sweep."""
+"""Implement the commands that run a job: run, compare, bisect, diff, replay and sweep."""
 
 import contextlib
 from collections.abc import Callable
@@ -21,8 +21,9 @@ _TONES: dict[ExitStatus, Tone] = {ExitStatus.OK: "good", ExitStatus.WRONG_ANSWER
 
 
 def run_command(*, as_json: bool, junit: str | None, draws: str | None, **options: Any) -> int:
+    """Run `samefit run`, and write the JUnit file and posterior draws if they were asked for."""
     junit_file = store.output_file(junit) if junit else None
-    file = draws_file(draws, split_names(options["method"] or ())) if draws else None
+    draws_path = draws_file(draws, split_names(options["method"] or ())) if draws else None
     with progress_line() as progress:
         run = samefit.run(progress=progress, **options)
 
@@ -30,9 +31,13 @@ def run_command(*, as_json: bool, junit: str | None, draws: str | None, **option
         if junit_file:
             store.write_atomically(junit_file, render_junit(run))
         sampled = [cell for cell in run.cells if cell.status == "passed" and cell.draws is not None]
-        for number, cell in enumerate(sampled if file else [], start=1):
-            assert file is not None
-            numbered = file.with_stem(f"{file.stem}-{number}") if len(sampled) > 1 else file
+        for number, cell in enumerate(sampled if draws_path else [], start=1):
+            assert draws_path is not None
+            numbered = (
+                draws_path.with_stem(f"{draws_path.stem}-{number}")
+                if len(sampled) > 1
+                else draws_path
+            )
             save_draws(numbered, cell.draws, run.studies[cell.study].terms)
             show(f"Draws of {cell}: {numbered}", stderr=as_json)
 
@@ -40,6 +45,7 @@ def run_command(*, as_json: bool, junit: str | None, draws: str | None, **option
 
 
 def _job_command(name: str, *, as_json: bool, **options: Any) -> int:
+    """Call the function `samefit.NAME`, print its record, and return the exit status."""
     with progress_line() as progress:
         record = getattr(samefit, name)(progress=progress, **options)
     return _deliver(record, as_json)
@@ -55,7 +61,7 @@ sweep_command = partial(_job_command, "sweep")
 def _deliver(record: Record, as_json: bool, write_files: Callable[[], None] = lambda: None) -> int:
     """Print a record, write its files and its page, and return the exit status.
 
-    Output that cannot be written spoils a success, but never hides a wrong answer.
+    Output that cannot be written turns a success into a failure, but never hides a wrong answer.
     """
     view, stored = view_of(record), record.comparison if isinstance(record, Bisection) else record
     conclusion = record.conclusion, _TONES.get(record.outcome, "warning")
@@ -82,7 +88,10 @@ def _deliver(record: Record, as_json: bool, write_files: Callable[[], None] = la
 
 
 def _write_page(record: StoredRecord) -> str:
-    """Return a line for the user. The verdict stands even on a host that cannot make the page."""
+    """Write the HTML report, and return a line that says where it is or why there is none.
+
+    A failure is not raised, so that the verdict stands even on a host that cannot make the page.
+    """
     try:
         from samefit.cli.archive import report_on_new
 

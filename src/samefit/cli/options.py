@@ -1,4 +1,4 @@
-"""Every command and its options."""
+"""Declare every command and its options."""
 
 import argparse
 
@@ -24,6 +24,7 @@ _LIVE_SIDES = (
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of the whole command line, with a subparser for each command."""
     parser = argparse.ArgumentParser(
         prog="samefit",
         description="Fit one hypothesis in JAX, Keras, PyTorch and statsmodels, prove that they "
@@ -109,6 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -> None:
+    """Add the options that choose and run cells, which run, sweep, compare and bisect share."""
     studies = DEFAULT_STUDIES[:1] if for_sweep else DEFAULT_STUDIES
     run.add_argument(
         "studies",
@@ -208,6 +210,7 @@ def _add_fit_options(fit: argparse.ArgumentParser) -> None:
 def _add_shared_options(
     command: argparse.ArgumentParser, seed: str = "the study's", threads: str = "for each framework"
 ) -> None:
+    """Add --seed, --out and --threads. `seed` and `threads` are parts of their help texts."""
     command.add_argument(
         "--seed", metavar="N", help=f"for data, starting weights and batches (default: {seed})"
     )

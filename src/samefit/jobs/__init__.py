@@ -1,1 +1,1 @@
-"""The work behind each command. Jobs use the engine, and do not import one another."""
+"""Do the work behind each command. Jobs use the engine, and do not import one another."""

@@ -106,7 +106,7 @@ def diff(
         timeout = _FUNCTION_TIMEOUT_SECONDS if are_functions else DEFAULT_TIMEOUT_SECONDS
     command = command_line(["diff", sides[0].label, sides[1].label], {"study": study, **options})
     with Session(threads=threads, timeout=timeout) as session:
-        # By the recipe's own formula, which a side may depart from.
+        # With a blank implementation, the oracle follows the recipe's own formula. A side may not.
         oracle = task.source.oracle(task.cell, Implementation("", ()))
         record = Diff(
             a=_label_of(sides[0]),
@@ -146,11 +146,11 @@ def _choose_task(sides: list[Side], study: Name, options: dict[str, Any]) -> Tas
             "each side is an implementation, so there is nothing for --impl to choose."
         )
     # So `diff train.py:fit main` follows that function at both revisions.
-    usual: dict[str, Any] = {
+    defaults: dict[str, Any] = {
         "device": "cpu",
         "impl": implementations_for([side for side in live if side.impl] or live),
     }
-    tasks = select(study, method="sgd", **usual | options).tasks
+    tasks = select(study, method="sgd", **defaults | options).tasks
     for name in ("study", "impl", "mode", "device", "dtype", "rows"):
         if len(values := dict.fromkeys(str(getattr(task.cell, name)) for task in tasks)) > 1:
             raise UsageError(
@@ -170,12 +170,12 @@ def _open(
     live = [side for side in sides if not side.is_reference]
     runners = []
     for side, opened in zip(live, open_sides(live, [task], session, progress), strict=True):
-        own = opened.task_for(task)
-        if reason := own.why_not_applicable():
+        side_task = opened.task_for(task)
+        if reason := side_task.why_not_applicable():
             raise UsageError(f"{reason}, so it has no steps to compare.")
         if callable(side.impl):
-            own = replace(own, origin=Origin(in_process=True))
-        runners.append(Runner(session, own, _label_of(side)))
+            side_task = replace(side_task, origin=Origin(in_process=True))
+        runners.append(Runner(session, side_task, _label_of(side)))
     return [None if side.is_reference else runners.pop(0) for side in sides]
 
 

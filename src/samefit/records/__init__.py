@@ -1,1 +1,1 @@
-"""The typed form of every result, and how results are stored, read back and compared."""
+"""Define the typed form of every result, and store, read back and compare results."""

@@ -43,13 +43,13 @@ def compare_answers(a: CellResult, b: CellResult) -> Agreement:
         gaps = np.abs(values[0] - values[1])
         allowed = 2 * np.maximum(_tolerance(a), _tolerance(b))
         gap = gaps.max() if a.estimate else np.nan
-        # A fault in SGD may have healed by the end, so whole paths are used where both are at hand.
+        # The effect of a fault in SGD may fade by the end, so use whole paths if both are known.
         has_paths = a.method == "sgd" and a.path is not None and b.path is not None
         if has_paths:
             gap = _gap_in_paths(a.path, b.path)
     same = a.status == b.status and bool((gaps <= allowed).all())
     if a.status == b.status == "failed":
-        # Nothing vouches for a wrong answer, so here the lack of a limit excuses nothing.
+        # No check has passed these answers, so a figure that has no limit must match exactly.
         allowed[np.isinf(allowed)] = 0
         is_near = (gaps <= allowed).all() and (not has_paths or gap <= allowed.max(initial=0))
         same = bool(identical or is_near)
@@ -62,6 +62,7 @@ def hash_of(path: Array) -> str:
 
 
 def _answer_hash(result: CellResult) -> str | None:
+    """Return the hash of a cell's answer, or None if it has none that can be compared."""
     if not result.evidence:
         return None if result.path is None else hash_of(result.path)
     # In the first format-1 runs, a function's hash covers epochs that it is no longer asked for.
@@ -78,10 +79,11 @@ def _values(result: CellResult) -> Array:
 
 
 def _tolerance(result: CellResult) -> Array:
+    """Return how far rounding may move each of `_values`, inferring it if it was not stored."""
     values = _values(result)
     if len(result.tolerance) == len(values):
         return np.array([np.inf if limit is None else limit for limit in result.tolerance])
-    if any("drift" in check.measured for check in result.checks):  # It amplified rounding.
+    if any("drift" in check.measured for check in result.checks):  # The fit amplified rounding.
         return np.full(len(values), np.inf)
     if result.std_error and result.precision == "full":
         limit = _STANDARD_ERRORS.get(result.method) or _STANDARD_ERRORS.get(result.dtype, 0)
@@ -90,6 +92,7 @@ def _tolerance(result: CellResult) -> Array:
 
 
 def _gap_in_paths(a: Array, b: Array) -> float:
+    """Return the largest difference in a weight, over the checkpoints that both paths have."""
     # A user's function has NaN for the epochs that it does not show. It always shows the last.
     shown = ~np.isnan(a[:, 0] + b[:, 0])
     shown[-1] = True

@@ -1,4 +1,4 @@
-"""Blocks of text and tables, and their three writers: for a terminal, Markdown and HTML.
+"""Define blocks of text and tables, and write them for a terminal, as Markdown or as HTML.
 
 A result is described once, as blocks, so that all three say the same. Each writer treats every
 string as plain text, since users' names and frameworks' messages end up in them.
@@ -54,7 +54,7 @@ class Notes:
     title: str = ""
 
 
-# Text is one line, and an empty one is a gap in a terminal.
+# A `Text` block is one line. An empty one is a blank line in a terminal, and is left out elsewhere.
 Block = Text | TextTable | Notes
 
 
@@ -65,7 +65,8 @@ def as_text(blocks: Iterable[Block], paint: Paint = lambda text, tone: text) -> 
         if isinstance(block, TextTable):
             lines += _table_as_text(block, paint)
         elif isinstance(block, Notes):
-            lines += [paint(block.title, "strong")] if block.title and block.items else []
+            if block.title and block.items:
+                lines.append(paint(block.title, "strong"))
             lines += [_printable(item, paint, keep_lines=True) for item in block.items]
         else:
             lines.append(_printable(block, paint))
@@ -149,7 +150,7 @@ def _printable(text: Text, paint: Paint | None = None, *, keep_lines: bool = Fal
 
 
 def _markdown(text: Text) -> str:
-    """Return one line that Markdown shows as it is."""
+    """Return text as one line of Markdown, shortened and with its special characters escaped."""
     written = []
     for part, tone in _parts(text):
         line = _shortened(re.sub(r"\s+", " ", part), _MAX_MARKDOWN_CHARACTERS)

@@ -1,4 +1,4 @@
-"""The records of `samefit compare`, `samefit bisect` and `samefit replay`."""
+"""Define the records of `samefit compare`, `samefit bisect` and `samefit replay`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -54,9 +54,17 @@ class SideResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedCell(Cell):
-    """`answer` is None if a side gave none. `speed` is None if the machines are unlike.
+    """One cell's verdicts on its answer and its speed, with each side's result.
 
-    `gap` is the largest difference in a weight, and `wrong` the side that the reference rejects.
+    Attributes:
+        answer: Whether the answer changed, or None if a side gave none.
+        gap: The largest difference in a weight.
+        wrong: The side that the reference rejects, if any.
+        speed: The new side against the base, or None if the machines are unlike.
+        ratio: The new side's time over the base's.
+        interval: The confidence interval of `ratio`.
+        processes, samples: How many processes and timed fits a side had. If one side is a stored
+            run, they are those of the side with more processes.
     """
 
     status: Status
@@ -75,14 +83,17 @@ class ComparedCell(Cell):
 
     @property
     def cell(self) -> Cell:
+        """The cell alone, without its results."""
         return Cell.of(self)
 
     @property
     def is_regression(self) -> bool:
+        """Whether the answer changed, a side is wrong, or the new side is slower."""
         return self.answer == "changed" or self.wrong is not None or self.speed == "slower"
 
     @property
     def answer_in_words(self) -> str:
+        """The verdict on the answer for display, such as "changed, gap 0.02, new is wrong"."""
         if self.answer is None:
             return "no answer"
         gap = "" if self.gap is None else f"gap {self.gap:.2g}"
@@ -92,6 +103,7 @@ class ComparedCell(Cell):
 
     @property
     def ratio_in_words(self) -> str:
+        """The ratio and its interval for display, or "" if the sides were not timed."""
         if self.ratio is None or self.interval is None:
             return ""
         return f"{self.ratio:.3f}× ({self.interval[0]:.3f} to {self.interval[1]:.3f})"
@@ -99,6 +111,8 @@ class ComparedCell(Cell):
 
 @dataclass(frozen=True)
 class VersionChange:
+    """A package whose version differs between the two sides."""
+
     package: str
     base: str | None
     new: str | None
@@ -158,13 +172,15 @@ class Comparison(StoredRecord):
 
     @property
     def tally(self) -> str:
+        """The cells' verdicts on answer and on speed, counted in words."""
         answers = tally([cell.answer or "missing" for cell in self.cells])
         speeds = tally([cell.speed or "not compared" for cell in self.cells])
-        told = f"answers {answers}; speeds {speeds}" if self.cells else "nothing was compared"
-        return told if self.complete else f"{told}, before it was interrupted"
+        counts = f"answers {answers}; speeds {speeds}" if self.cells else "nothing was compared"
+        return counts if self.complete else f"{counts}, before it was interrupted"
 
     @property
     def is_ladder(self) -> bool:
+        """Whether it compared some study on several numbers of rows."""
         return is_ladder(self.cells)
 
     def validate(self) -> None:
@@ -179,7 +195,7 @@ Finding = Literal["answer", "slower", "faster"]
 
 @dataclass(frozen=True)
 class ReleaseTrial:
-    """What a bisection made of one release."""
+    """A bisection's verdict on one release. "skipped" means that it could not be judged."""
 
     version: str
     standing: Literal["good", "bad", "skipped"]
@@ -193,7 +209,8 @@ class Bisection(Record):
     Attributes:
         comparison: The last good release against the first bad one, or else the two ends.
         finding: What changed, or None if the two ends do not differ.
-        untested: The releases between those two that gave no verdict. Any may be the first bad one.
+        untested: The releases between `last_good` and `first_bad`, which gave no verdict. Any of
+            them may be the first bad one.
         command: The `compare` command that reproduces the finding.
     """
 
@@ -230,7 +247,7 @@ class ReplayedCell(Cell):
     Attributes:
         verdict: None if it gave no answer today.
         gap: The largest difference in the estimate.
-        changes: What differs around it, such as a package's version.
+        changes: What differs in its environment, such as a package's version.
     """
 
     verdict: Literal["bit-identical", "within rounding", "different"] | None

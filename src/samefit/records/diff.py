@@ -1,4 +1,4 @@
-"""The record of `samefit diff`."""
+"""Define the record of `samefit diff`."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -9,7 +9,12 @@ from samefit.records.record import StoredRecord
 
 @dataclass(frozen=True)
 class Gap:
-    """The largest difference in a weight after a step, or None if that is not finite."""
+    """How far apart the two sides are after one step.
+
+    Attributes:
+        gap: The largest difference in a weight, or None if that is not finite.
+        allowed: The largest gap that rounding explains.
+    """
 
     step: int
     gap: float | None
@@ -25,7 +30,7 @@ class Diff(StoredRecord):
         command: The command that repeats it, unless a side was a Python object.
         same: Whether the sides agree at every step, or None if one gave no answer.
         wrong: Of two sides that agree, the one that the oracle rejects: "a", "b" or "both".
-        first_step, layer, weight: Where they part. Steps and layers count from 1.
+        first_step, layer, weight: Where they first differ. Steps and layers count from 1.
         strayed: The sides that left the reference there.
         cause: The name of the fault, if one reproduces it, with its `fitted` numbers.
         coinciding: Other causes that are the same arithmetic.

@@ -9,7 +9,13 @@ from samefit.records import store
 
 
 def draws_file(name: str, methods: Sequence[str]) -> Path:
-    """Checked before any sampling, so that none is wasted."""
+    """Return the path for `--draws`, once it is known that draws can be saved there.
+
+    Call this before sampling, so that a bad name or a missing package wastes no work.
+
+    Raises:
+        UsageError: If "bayes" is not among `methods`, or the file is not a writable .nc file.
+    """
     import h5netcdf  # noqa: F401
     import xarray  # noqa: F401
 
@@ -23,7 +29,7 @@ def draws_file(name: str, methods: Sequence[str]) -> Path:
 
 
 def save_draws(file: Path, draws: Array, terms: Sequence[str]) -> None:
-    """`draws` is (terms, chains, draws)."""
+    """Write draws of shape (terms, chains, draws) to a netCDF file's `posterior` group."""
     import xarray
 
     _, chains, count = draws.shape

@@ -1,26 +1,34 @@
-"""What is known of how a cell's times were taken, and what its choice of arithmetic cost."""
+"""Record the conditions under which a cell was timed, and what TF32 or determinism cost it."""
 
 from dataclasses import dataclass
 
 from samefit.quantities import format_seconds
 
-# In percent. A desktop's compositor stays below this, and it is under a history's smallest step.
+# The GPU utilisation, in percent, at which other processes count as disturbing a time. A desktop's
+# compositor stays below this, and it is less than the smallest step that a history reports.
 DISTURBING_LOAD = 3
 OTHER_PROCESS_WARNING = "another samefit process was at work on this machine"
 
 
 @dataclass(frozen=True)
 class Process:
+    """Another process that was using the GPU, and the GPU memory that it held."""
+
     pid: int
     memory_bytes: int | None
 
 
 @dataclass(frozen=True)
 class GpuEvidence:
-    """Clocks are the lowest and highest seen while sampling; `utilisation` is the highest, in %.
+    """The state of the GPU while a cell was timed.
 
-    `other_utilisation` is the part of it that other processes caused. None means that the GPU or
-    the framework would not say.
+    None means that the GPU or the framework did not report a value.
+
+    Attributes:
+        sm_clock_mhz, memory_clock_mhz: The lowest and highest clocks seen while sampling.
+        utilisation: The highest seen while sampling, in percent.
+        transfer_seconds, transfer_bytes: The part of loading that copied data to the GPU.
+        other_utilisation: The part of the utilisation that other processes caused.
     """
 
     model: str
@@ -40,14 +48,17 @@ class GpuEvidence:
 
     @property
     def was_shared(self) -> bool:
-        """Whether other processes worked on the GPU. If their work is unknown, presence counts."""
+        """Whether other processes worked on the GPU.
+
+        If their utilisation is unknown, it is enough that they were present.
+        """
         if self.other_utilisation is None:
             return bool(self.other_processes)
         return self.other_utilisation >= DISTURBING_LOAD
 
     @property
     def disturbances(self) -> list[str]:
-        """Why the times may be too high."""
+        """The reasons why the times may be too high."""
         found = []
         if self.throttle_reasons:
             found.append(f"the GPU was throttled ({', '.join(self.throttle_reasons)})")
@@ -57,7 +68,10 @@ class GpuEvidence:
         return found
 
     def unknowns(self, *, profiled: bool) -> list[str]:
-        """List what NVML could not say. With a profile, it need not see the worker's own work."""
+        """List the states of the GPU that NVML could neither confirm nor rule out.
+
+        If the fit was `profiled`, the profile shows that the GPU was at work, so NVML need not.
+        """
         known = {
             "at work": profiled or bool(self.utilisation),
             "throttled": self.throttle_reasons is not None,
@@ -68,11 +82,15 @@ class GpuEvidence:
 
 @dataclass(frozen=True)
 class Profile:
-    """The kernels of one fit, as the framework's profiler saw them, off the clock.
+    """The kernels of one untimed fit, as the framework's profiler recorded them.
 
-    `device_seconds` is how long at least one kernel was running. Both figures are None if the
-    profiler did not record every kernel. Of a long fit only a `share` of the steps is profiled, and
-    the figures are scaled up to the whole.
+    Both figures are None if the profiler did not record every kernel.
+
+    Attributes:
+        kernel_launches: How many kernels were launched.
+        device_seconds: How long at least one kernel was running.
+        share: The fraction of the steps that were profiled. Only part of a long fit is, and the
+            figures are then scaled up to the whole.
     """
 
     kernel_launches: int | None
@@ -81,16 +99,18 @@ class Profile:
 
     @property
     def time_in_words(self) -> str:
+        """The device time for display, after "~" if it was scaled up."""
         seconds = self.device_seconds
-        return "unknown" if seconds is None else self._about + format_seconds(seconds)
+        return "unknown" if seconds is None else self._estimate_mark + format_seconds(seconds)
 
     @property
     def launches_in_words(self) -> str:
+        """The number of kernel launches for display, after "~" if it was scaled up."""
         launches = self.kernel_launches
-        return "unknown" if launches is None else f"{self._about}{launches:,}"
+        return "unknown" if launches is None else f"{self._estimate_mark}{launches:,}"
 
     @property
-    def _about(self) -> str:
+    def _estimate_mark(self) -> str:
         return "~" if self.share < 1 else ""
 
     def __str__(self) -> str:
@@ -101,7 +121,17 @@ class Profile:
 
 @dataclass(frozen=True)
 class Evidence:
-    """`matmul` is the precision that a trial product showed. `answer_hash` is the first fit's."""
+    """What was observed of a cell's fits, to show whether their times can be trusted.
+
+    Attributes:
+        weights_on: "cpu" or "gpu", as the framework reports it.
+        matmul: The precision that a trial matrix product showed, "full" or "tf32".
+        steady_compiles: Compilations during the timed fits: 0, or None if that is not known.
+        bit_identical: Whether every fit gave the same bytes, if that is known.
+        answer_hash: The SHA-256 of the first fit's answer.
+        had_company: Whether another samefit process was at work on the machine.
+        why_flags_dropped: The crash that made the cell run without samefit's tuning flags.
+    """
 
     weights_on: str
     matmul: str | None
@@ -116,10 +146,12 @@ class Evidence:
 
     @property
     def gpu_profile(self) -> Profile | None:
+        """The profile, if the cell ran on a GPU."""
         return self.profile if self.gpu else None
 
     @property
     def warnings(self) -> list[str]:
+        """Messages for the user about what disturbed the times, or could not be checked."""
         found = []
         if self.gpu:
             found += self.gpu.disturbances
@@ -143,12 +175,13 @@ class Evidence:
 
     @property
     def is_disturbed(self) -> bool:
+        """Whether another samefit process was at work, or the GPU was throttled or shared."""
         return self.had_company or bool(self.gpu and self.gpu.disturbances)
 
 
 @dataclass(frozen=True)
 class Cost:
-    """What TF32 or determinism cost a cell, against the same cell without them.
+    """What TF32 or determinism cost a cell, against the same "plain" cell without them.
 
     A gap is the largest difference from the oracle in a prediction, where the oracle has one.
     """

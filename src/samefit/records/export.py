@@ -38,6 +38,7 @@ def load_runs(*sources: Location) -> pd.DataFrame:
 
 
 def to_frame(runs: list[Run]) -> pd.DataFrame:
+    """Return a table with a row for each cell of each run."""
     rows = []
     for run in runs:
         machine = run.environment.machine
@@ -95,7 +96,10 @@ _FORMULA_START = r"^([\pZ\pC]*[=+\-@]|[\t\r\n])"
 
 
 def to_csv(frame: pd.DataFrame) -> bytes:
-    """Text that looks like a formula gets a leading apostrophe, which keeps it text."""
+    """Return a table as UTF-8 CSV that is safe to open in a spreadsheet.
+
+    Text that looks like a formula gets a leading apostrophe, which keeps it text.
+    """
     text = frame.select_dtypes(exclude="number").astype("string")
     columns = {
         name: pyarrow.compute.replace_substring_regex(pa.array(text[name]), _FORMULA_START, r"'\1")

@@ -20,7 +20,7 @@ from samefit.records.run import CellResult, Run
 
 
 class Point(NamedTuple):
-    """`number` counts all the runs of the history, from 1."""
+    """One cell's result in one run. `number` is the run's place in the whole history, from 1."""
 
     number: int
     run: Run
@@ -29,7 +29,10 @@ class Point(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
-    """It has a point for each run in which the cell gave an answer, right or wrong."""
+    """The history of one cell on one kind of machine.
+
+    It has a point for each run in which the cell gave an answer, right or wrong.
+    """
 
     hardware: str
     cell: Cell
@@ -37,6 +40,7 @@ class Series:
 
 
 def split_into_series(runs: list[Run]) -> list[Series]:
+    """Group the results of runs, given oldest first, by hardware and cell."""
     points = defaultdict(list)
     for number, run in enumerate(runs, start=1):
         hardware = run.environment.machine.hardware
@@ -47,8 +51,8 @@ def split_into_series(runs: list[Run]) -> list[Series]:
 
 
 def changes_between(before: Point, after: Point) -> list[str]:
-    """What differs in this cell's surroundings, each as "name: old → new"."""
-    old, new = _surroundings(before), _surroundings(after)
+    """List what differs in a cell's environment between two runs, each as "name: old → new"."""
+    old, new = _environment_of(before), _environment_of(after)
     return [
         f"{name}: {old.get(name) or 'none'} → {new.get(name) or 'none'}"
         for name in old | new
@@ -59,11 +63,13 @@ def changes_between(before: Point, after: Point) -> list[str]:
 
 
 def is_unchanged(before: Point, after: Point) -> bool:
+    """Return whether a cell's environment was the same in two runs, the host's name apart."""
     # Hosted CI runners have a new name every time.
     return all(change.startswith("host:") for change in changes_between(before, after))
 
 
-def _surroundings(point: Point) -> dict[str, object]:
+def _environment_of(point: Point) -> dict[str, object]:
+    """Return everything recorded that could explain a change in a cell's time or answer."""
     environment = point.run.environment
     worker = point.run.worker_of(point.result)
     study = point.run.studies.get(point.result.study)
@@ -81,9 +87,10 @@ def _surroundings(point: Point) -> dict[str, object]:
 
 
 _SMALLEST_STEP = math.log(1.05)
-_PENALTY, _LEAST_NOISE = 2, 0.002  # What one more stretch must gain, in noise × log(runs).
-_STANDARD_ERRORS = 4
-_ERROR_OF_A_MEDIAN = 1.25  # Against that of a mean.
+_JUMP_PENALTY = 2  # How much one more level must improve the fit, in units of noise × log(runs).
+_LEAST_NOISE = 0.002
+_STANDARD_ERRORS = 4  # A step in time must exceed this many, as well as `_SMALLEST_STEP`.
+_ERROR_OF_A_MEDIAN = 1.25  # The standard error of a median, relative to that of a mean.
 # Until a series shows its own noise, assume that successive runs differ by this much.
 _ASSUMED_JUMPS = (0.05, 0.05)
 _RIGHT_AGAIN = "the answer is right again"
@@ -91,7 +98,13 @@ _RIGHT_AGAIN = "the answer is right again"
 
 @dataclass(frozen=True)
 class Step:
-    """`point` is the first run at the new level. `ratio` is new time over old."""
+    """A lasting change in a series' time or answer.
+
+    Attributes:
+        point: The first run at the new level.
+        changes: What changed in the cell's environment at that run.
+        ratio: The new time over the old, for a step in time.
+    """
 
     series: Series
     point: Point
@@ -102,17 +115,22 @@ class Step:
 
     @property
     def is_welcome(self) -> bool:
+        """Whether the cell became faster, or its answer became right again."""
         return self.kind == "faster" or self.description == _RIGHT_AGAIN
 
     @property
     def cause(self) -> str:
+        """The changes in environment that came with the step, in words."""
         return "; ".join(self.changes) or "nothing that was recorded"
 
 
 def find_steps(all_series: list[Series]) -> list[Step]:
-    """Oldest first."""
+    """Return the steps in answer and in time of all the series, oldest first."""
     steps = [
-        step for series in all_series for find in (_in_answer, _in_time) for step in find(series)
+        step
+        for series in all_series
+        for find in (_steps_in_answer, _steps_in_time)
+        for step in find(series)
     ]
     return sorted(steps, key=lambda step: step.point.number)
 
@@ -120,10 +138,14 @@ def find_steps(all_series: list[Series]) -> list[Step]:
 def level_shifts(
     seconds: Sequence[float], explained: Callable[[int], bool]
 ) -> Iterator[tuple[int, float, float]]:
-    """Each lasting shift: the index at which it begins, and the medians before and after.
+    """Yield each lasting shift in time: its first index, and the medians before and after it.
 
-    A level that lasts a single run is taken for a hiccup, unless a change of surroundings sets it
-    apart. `explained(index)` says whether one came just before that run.
+    A level that lasts a single run is ignored as an outlier, unless changes in the environment set
+    it apart from the runs on either side.
+
+    Args:
+        seconds: The steady time of each run, oldest first.
+        explained: Given an index, says whether the environment changed just before that run.
     """
     logs = [math.log(value) for value in seconds]
     # The median jump between normal draws is 0.95 of their standard deviation.
@@ -150,7 +172,7 @@ def _ends_of_levels(logs: list[float], noise: float) -> list[int]:
     The split minimises the absolute deviations from the levels plus a penalty for each jump (a
     Potts model), by dynamic programming over the values that a level could have.
     """
-    penalty = _PENALTY * noise * math.log(len(logs))
+    penalty = _JUMP_PENALTY * noise * math.log(len(logs))
     values = np.unique(np.round(np.divide(logs, noise), 1)) * noise
     # For each value: the least cost so far that ends on it, and where that last level began.
     costs, starts, best_starts = np.zeros(len(values)), np.zeros(len(values), int), []
@@ -167,8 +189,13 @@ def _ends_of_levels(logs: list[float], noise: float) -> list[int]:
     return stops[::-1]
 
 
-def _in_time(series: Series) -> Iterator[Step]:
-    timed = [p for p in series.points if p.result.status == "passed" and not p.result.is_disturbed]
+def _steps_in_time(series: Series) -> Iterator[Step]:
+    """Yield the changes of speed, using only the runs that passed and were not disturbed."""
+    timed = [
+        point
+        for point in series.points
+        if point.result.status == "passed" and not point.result.is_disturbed
+    ]
     if len(timed) < 2:
         return
 
@@ -186,7 +213,7 @@ def _in_time(series: Series) -> Iterator[Step]:
         yield Step(series, timed[index], kind, description, changes_at(index), ratio)
 
 
-def _in_answer(series: Series) -> Iterator[Step]:
+def _steps_in_answer(series: Series) -> Iterator[Step]:
     """Yield the changes of answer. A series has one seed, so only rounding should move it."""
     for before, after in pairwise(series.points):
         old, new = before.result, after.result
@@ -195,7 +222,7 @@ def _in_answer(series: Series) -> Iterator[Step]:
                 _RIGHT_AGAIN if new.status == "passed" else f"the answer went wrong ({new.reason})"
             )
         elif (old.estimate, old.deviance) == (new.estimate, new.deviance):
-            continue  # As it nearly always is, and a long history should be quick to read.
+            continue  # The usual case. This shortcut keeps a long history quick to read.
         elif compare_answers(old, new).same:
             continue
         elif gap := new.gap_to(old):

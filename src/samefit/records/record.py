@@ -1,4 +1,4 @@
-"""What every record has: a kind, a verdict, an exit status and a JSON form.
+"""Define what every record has: a kind, a verdict, an exit status and a JSON form.
 
 A record is a dataclass, which is both what a job returns and the schema of the stored document.
 docs/run-format.md describes the documents.
@@ -79,6 +79,7 @@ class StoredRecord(Record):
 
     @cached_property
     def start_time(self) -> datetime:
+        """When the job started, parsed from `started`."""
         return datetime.fromisoformat(self.started)
 
     @property
@@ -142,6 +143,7 @@ def command_line(words: Iterable[str], options: Mapping[str, object]) -> str:
 
 
 def _as_words(value: object) -> list[str]:
+    """Return an option's value as command-line words. None and False give no words."""
     if isinstance(value, Iterable) and not isinstance(value, str):
         return list(map(str, value))
     return [] if value is None or value is False else [str(value)]

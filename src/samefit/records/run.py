@@ -1,4 +1,7 @@
-"""The record of `samefit run`: each cell's verdict and times, its study, and the machine."""
+"""Define the record of `samefit run`: each cell's verdict and times, its study, and the machine.
+
+A *ladder* is a run that fits a study on several numbers of rows.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -135,7 +138,7 @@ class CellResult(Verdict, Cell):
 
     status: Status
     reason: str | None = None
-    oracle: str | None = None  # The name of the one that judged it.
+    oracle: str | None = None  # The name of the oracle that judged it.
     diagnostics: Diagnostics | None = None
     seconds: Seconds = field(
         default_factory=lambda: Seconds(
@@ -151,10 +154,12 @@ class CellResult(Verdict, Cell):
 
     @property
     def cell(self) -> Cell:
+        """The cell alone, without its results."""
         return Cell.of(self)
 
     @property
     def verdict(self) -> Verdict:
+        """The oracle's verdict, which is this result seen as a `Verdict`."""
         return self
 
     @property

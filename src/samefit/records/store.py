@@ -45,7 +45,10 @@ def reserve(record: StoredRecord, out: Location | None) -> None:
 
 
 def save(record: StoredRecord) -> None:
-    """Write a record to its file, if it has one. A full disk is noted in it, and stops no job."""
+    """Write a record to its file, if it has one.
+
+    A failure, such as a full disk, is noted in `record.store_error` so that it stops no job.
+    """
     if record.path:
         try:
             write_atomically(record.path, record.to_json())
@@ -55,7 +58,10 @@ def save(record: StoredRecord) -> None:
 
 
 def output_file(name: str | Path) -> Path:
-    """A file that a user named, once it is known that writing it can work and loses no run."""
+    """Return the path of an output file that a user named, creating its folder if need be.
+
+    Raises UsageError if it cannot be written, or if writing it might overwrite a stored run.
+    """
     path = Path(name).expanduser()
     if path.exists() and not path.is_file():
         raise UsageError(f"cannot write {path}: it is not an ordinary file.")
@@ -74,8 +80,8 @@ def _require_writable(folder: Path, action: str, advice: str) -> None:
 
 
 def write_atomically(path: Path, text: str | bytes) -> None:
-    """Whatever happens, `path` holds either all of its old text or all of the new."""
-    path = path.resolve()  # A link stays a link.
+    """Write a file so that, whatever happens, it holds all of its old text or all of the new."""
+    path = path.resolve()  # Replace a symbolic link's target, and not the link.
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
@@ -97,7 +103,7 @@ class NewerFormatError(UnreadableError):
 
 def read(file: Path) -> StoredRecord:
     """Read and validate a record of any kind. Raises UnreadableError."""
-    import msgspec  # A bare GPU host writes records without it.
+    import msgspec  # Imported late, as a minimal GPU host writes records without it.
 
     try:
         if file.stat().st_size > _MAX_FILE_BYTES:
@@ -128,7 +134,7 @@ class Archive:
     """The records in some files and folders.
 
     Attributes:
-        runs: Oldest first.
+        runs: Every run, oldest first.
         others: The latest record of each other kind.
         unreadable: Why each file that could not be read was left out.
     """
@@ -139,11 +145,12 @@ class Archive:
 
     @property
     def left_out(self) -> list[str]:
+        """A message for each file that was left out, which names it and says why."""
         return list(self.unreadable.values())
 
     @property
     def latest_first(self) -> list[StoredRecord]:
-        """The latest record of each kind."""
+        """The latest record of each kind, the most recent first."""
         records = [*self.runs[-1:], *self.others.values()]
         return sorted(records, key=lambda record: record.start_time, reverse=True)
 
@@ -172,6 +179,7 @@ def read_archive(locations: Iterable[Location], *, only_runs: bool = True) -> Ar
     runs: dict[object, Run] = {}
 
     def add(file: Path) -> bool:
+        """Read one file into the archive, and return whether it was readable."""
         try:
             record = read(file)
         except UnreadableError as error:
@@ -196,8 +204,10 @@ def read_archive(locations: Iterable[Location], *, only_runs: bool = True) -> Ar
                     add(file)
             elif not only_runs:
                 # Names begin with the second at which each started, so older ones need not be read.
-                for _, together in groupby(reversed(files), lambda file: file.name.split("-")[0]):
-                    if sum(map(add, together)):
+                for _, same_second in groupby(
+                    reversed(files), lambda file: file.name.split("-")[0]
+                ):
+                    if sum(map(add, same_second)):
                         break
     archive.runs = sorted(runs.values(), key=lambda run: run.start_time)
     if not archive.latest_first:

@@ -1,4 +1,4 @@
-"""The record of `samefit sweep`. docs/sweeps.md describes its figures."""
+"""Define the record of `samefit sweep`. docs/sweeps.md describes its figures."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -12,9 +12,18 @@ Figures = list[float | None]
 
 @dataclass(frozen=True, kw_only=True)
 class SweptCell(Cell):
-    """`seed` is the first. A name that ends in `_error` is a Monte Carlo standard error.
+    """One cell's statistics over all its seeds. Its `seed` is the first of them.
 
-    The figures are of the fits that passed, and each list has one for each weight.
+    The figures are of the fits that passed, and each list has an entry for each weight. A name that
+    ends in `_error` is a Monte Carlo standard error.
+
+    Attributes:
+        counts: The number of seeds with each status.
+        estimate: The mean estimate.
+        coverage: The share of 95% intervals that hold the truth.
+        missed: The share of fits that ended far from the truth. This one counts failed fits too.
+        accuracy, accuracy_sd: The mean and standard deviation of accuracy on test rows.
+        seconds: The median time to load and fit, by machine.
     """
 
     status: Status
@@ -35,12 +44,20 @@ class SweptCell(Cell):
 
     @property
     def label(self) -> str:
+        """The cell's name, with its number of rows."""
         return self.name(with_rows=True)
 
 
 @dataclass(frozen=True)
 class Fall:
-    """The power of the rows by which the root mean squared error falls. Theory says -0.5."""
+    """How the root mean squared error of one fit falls as the number of rows grows.
+
+    Attributes:
+        fit: The name of the cell, without its rows.
+        rmse: The error over all weights, at each of `rows`.
+        slope: The slope of log RMSE against log rows. Theory says -0.5.
+        slope_error: Its Monte Carlo standard error.
+    """
 
     fit: str
     rows: list[int]
@@ -51,7 +68,16 @@ class Fall:
 
 @dataclass(frozen=True)
 class Pair:
-    """Of accuracy on test rows. `interval` is the 90% one of a's less b's, on the same seeds."""
+    """A comparison of two implementations' accuracy on test rows, paired by seed.
+
+    Attributes:
+        a, b: Each one's implementation and mode.
+        fit: The name of what both fitted.
+        difference: The mean of a's accuracy minus b's.
+        interval: The 90% confidence interval of that difference.
+        margin: The two are "equivalent" if the interval is within this distance of zero, and
+            "different" if it is wholly beyond it.
+    """
 
     a: str
     b: str
@@ -87,4 +113,5 @@ class Sweep(StoredRecord):
 
     @property
     def conclusion(self) -> str:
-        return f"{super().conclusion}, over {self.seeds:,} seed{'s' * (self.seeds != 1)}"
+        noun = "seed" if self.seeds == 1 else "seeds"
+        return f"{super().conclusion}, over {self.seeds:,} {noun}"

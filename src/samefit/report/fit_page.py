@@ -1,4 +1,7 @@
-"""The page of one table's fit: the fit, its calibration and odds ratios, and its summary."""
+"""Write the HTML page for `samefit fit`: the fitted curves, calibration, odds ratios and summary.
+
+A Bayesian fit has charts of its posterior instead.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,6 +25,7 @@ _WIDEST_RATIO = 1e12
 
 
 def render_fit_page(fit: Fit | BayesianFit, table: str) -> str:
+    """Return the page for a fit. `table` is the name of the table, for the heading."""
     if isinstance(fit, BayesianFit):
         drawn = list(posterior_charts(fit.posterior, fit.terms))
     else:
@@ -40,14 +44,15 @@ def render_fit_page(fit: Fit | BayesianFit, table: str) -> str:
 
 
 def _figures(fit: Fit) -> Iterator[Figure]:
+    """Yield the calibration plot, and then the fit along each of its most significant terms."""
     sample, logits = fit.sample, fit.optimum.logits
     quantity = "probability" if fit.classes else sample.response.name
     models = {"": logits} | ({"network: ": fit.network.logits(sample.x)} if fit.network else {})
     lines = [
         line
-        for model, theirs in models.items()
+        for model, model_logits in models.items()
         for line in _lines(
-            scores.binned(sample.response, theirs, None), "observed", "points", model
+            scores.binned(sample.response, model_logits, None), "observed", "points", model
         )
     ]
     ends = [min(min(line.x) for line in lines), max(max(line.x) for line in lines)]
@@ -57,8 +62,8 @@ def _figures(fit: Fit) -> Iterator[Figure]:
     strengths = np.nan_to_num(np.abs(np.atleast_2d(fit.statistic))).max(axis=0)[sample.intercept :]
     for term in np.argsort(-strengths)[:_MAX_TERMS_DRAWN]:
         lines = []
-        for model, theirs in models.items():
-            bins = scores.binned(sample.response, theirs, sample.x[:, term], _BINS)
+        for model, model_logits in models.items():
+            bins = scores.binned(sample.response, model_logits, sample.x[:, term], _BINS)
             lines += _lines(bins, "fitted", "dashes" if model else "line", model)
         lines += _lines(bins, "observed", "points")
         yield Figure(
@@ -70,18 +75,25 @@ def _figures(fit: Fit) -> Iterator[Figure]:
 
 
 def _lines(bins: list[dict[str, Any]], key: str, kind: Any, model: str = "") -> Iterator[Line]:
-    for name, group in groupby(bins, lambda it: it["class"]):
-        x, y = zip(*((it["x"], it[key]) for it in group), strict=True)
+    """Yield a line for each class, through the bins' "observed" or "fitted" values."""
+    for name, group in groupby(bins, lambda row: row["class"]):
+        x, y = zip(*((row["x"], row[key]) for row in group), strict=True)
         yield Line(model + name, list(x), list(y), kind)
 
 
 def _odds_ratios(fit: Fit) -> Chart | None:
+    """Chart the odds ratios with their 95% intervals, or return None if the fit has none."""
     if fit.odds_ratio is None:
         return None
     ratios = fit.odds_ratio.reshape(-1, 3).clip(1 / _WIDEST_RATIO, _WIDEST_RATIO).tolist()
-    several = len(fit.classes) > 2
+    is_multiclass = len(fit.classes) > 2
     rows: list[dict[str, Any]] = [
-        {"term": f"{name}: {term}" if several else term, "value": ratio, "low": low, "high": high}
+        {
+            "term": f"{name}: {term}" if is_multiclass else term,
+            "value": ratio,
+            "low": low,
+            "high": high,
+        }
         for (name, term), (ratio, low, high) in zip(
             product(fit.classes[1:], fit.terms), ratios, strict=True
         )

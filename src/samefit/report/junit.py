@@ -1,4 +1,4 @@
-"""A run as JUnit XML: a suite for each study, and a test case for each cell."""
+"""Write a run as JUnit XML: a suite for each study, and a test case for each cell."""
 
 import re
 from collections import Counter
@@ -8,11 +8,12 @@ from xml.etree import ElementTree
 from samefit.records.run import CellResult, Run
 
 _ELEMENTS = {"failed": "failure", "error": "error", "skipped": "skipped"}
-# A crashed framework's last words can hold colour codes, which XML cannot.
+# A crashed framework's last output can hold colour codes, which XML cannot.
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
 def render_junit(run: Run) -> str:
+    """Return a run as a JUnit XML document. A test case's time is its cell's steady time."""
     root = ElementTree.Element("testsuites", _counts(run.cells), name="samefit")
     for study, group in groupby(run.cells, key=lambda result: result.cell.study):
         results = list(group)

@@ -27,7 +27,7 @@ def render_page(archive: Archive) -> str:
             sections |= {"verdict": view, **dict.fromkeys(_RUN_SECTIONS)}
         else:
             sections[view.record.kind] = view
-    of_run = (
+    summary_functions = (
         speed.steady_chart,
         speed.first_fit_chart,
         speed.ladder_charts,
@@ -38,7 +38,7 @@ def render_page(archive: Archive) -> str:
     )
     environment = templates()
     environment.globals.update(
-        {function.__name__: partial(function, summary) for function in of_run},
+        {function.__name__: partial(function, summary) for function in summary_functions},
         summary=summary,
         run=summary.run if archive.runs else None,
         max_charts=history.MAX_CHARTS,
@@ -50,6 +50,7 @@ def render_page(archive: Archive) -> str:
 
 
 def templates() -> jinja2.Environment:
+    """Return the Jinja environment, with the filters that every page uses."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("samefit.report"),
         autoescape=True,

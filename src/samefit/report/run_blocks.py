@@ -1,4 +1,4 @@
-"""Describe a run in blocks: a table of its cells, and then all that there is to say of them."""
+"""Describe a run in blocks: a table of its cells, followed by notes on them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,8 @@ from samefit.records.run import CellResult, Run
 from samefit.report.summary import Summary
 
 TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "error": "warning", "skipped": "muted"}
-_MAX_WEIGHTS, _WEIGHTS_OF_MANY = 4, 3  # So that a table fits in 80 columns.
+# A study with more than four weights shows only its first three, so that it fits in 80 columns.
+_MAX_WEIGHTS, _WEIGHTS_OF_MANY = 4, 3
 
 
 def run_blocks(summary: Summary, *, with_estimates: bool = False) -> Iterator[Block]:
@@ -56,6 +57,7 @@ def _grid(summary: Summary) -> TextTable:
 
 
 def _outcome(summary: Summary, cell: CellResult) -> Styled:
+    """Return a cell's entry in the grid: its time if it passed, or else its status."""
     if cell.status != "passed":
         return Styled(("wrong" if cell.status == "failed" else cell.status, TONES[cell.status]))
     time: tuple[str, Tone] = (
@@ -68,6 +70,7 @@ def _outcome(summary: Summary, cell: CellResult) -> Styled:
 
 
 def _study_tables(run: Run) -> Iterator[Block]:
+    """Yield a heading and a table of estimates for each study and size, and any posteriors."""
     tried = [result for result in run.cells if result.status != "skipped"]
     for (name, rows), group in groupby(tried, lambda result: (result.study, result.rows)):
         if not (study := run.studies.get(name)):
@@ -117,6 +120,7 @@ def _estimates(
 
 
 def _findings(run: Run) -> Iterator[str]:
+    """Yield the GPUs that were used, the claims that were verified, and the run's own notes."""
     evidence = {result.device: result.evidence for result in run.cells if result.evidence}
     for device, gpu in ((device, each.gpu) for device, each in evidence.items()):
         if gpu:
@@ -130,8 +134,8 @@ def _findings(run: Run) -> Iterator[str]:
 
 def _reasons(run: Run) -> Iterator[Styled]:
     """Yield each distinct reason once, the worst first, after the words that its cells share."""
-    kinds: dict[str, Tone] = {"failed": "bad", "error": "warning", "warning": "warning"}
-    kinds |= {"skipped": "muted", "note": "muted"}
+    tone_by_kind: dict[str, Tone] = {"failed": "bad", "error": "warning", "warning": "warning"}
+    tone_by_kind |= {"skipped": "muted", "note": "muted"}
     cells_by_reason: dict[tuple[str, str], list[list[str]]] = defaultdict(list)
     for result in run.cells:
         reasons = [(str(result.status), result.reason)] if result.reason else []
@@ -141,9 +145,10 @@ def _reasons(run: Run) -> Iterator[Styled]:
         rung = [f"on {result.rows:,} rows"] if run.is_ladder else []
         for key in reasons:
             cells_by_reason[key].append([*str(result).split(), *rung])
-    for kind, tone in kinds.items():
-        for (its_kind, reason), cells in cells_by_reason.items():
-            if its_kind == kind:
+    for kind, tone in tone_by_kind.items():
+        for (reason_kind, reason), cells in cells_by_reason.items():
+            if reason_kind == kind:
                 words = [word for word in cells[0] if all(word in cell for cell in cells)]
-                words += [f"({len(cells)} cells)"] if len(cells) > 1 else []
+                if len(cells) > 1:
+                    words.append(f"({len(cells)} cells)")
                 yield Styled((kind, tone), f" {' '.join(words)}: {reason}")

@@ -1,4 +1,7 @@
-"""Work out what there is to say about a run, for its text and its charts."""
+"""Work out what there is to say about a run, for its text and its charts.
+
+A *ladder* is a study fitted on several numbers of rows, and each of those sizes is a *rung*.
+"""
 
 import math
 from collections import defaultdict
@@ -15,7 +18,13 @@ from samefit.records.store import Archive
 
 @dataclass(frozen=True)
 class Crossover:
-    """`cell` is the GPU's, on the top rung. `point` is (rows, seconds), if on the ladder."""
+    """How a GPU compares with the CPU along a ladder, and where it overtakes.
+
+    Attributes:
+        cell: The GPU's cell on the top rung.
+        description: The finding, in words.
+        point: The (rows, seconds) at which the GPU overtakes, if that is within the ladder.
+    """
 
     cell: Cell
     description: str
@@ -30,33 +39,41 @@ class Summary:
 
     @property
     def run(self) -> Run:
+        """The latest run."""
         return self.archive.runs[-1]
 
     @property
     def tally(self) -> str:
+        """The run's cells counted by status, such as "3 passed, 1 failed"."""
         counts = tally(cell.status for cell in self.run.cells)
         return counts if self.run.complete else f"{counts}, before the run was interrupted"
 
     @cached_property
     def studies(self) -> list[str]:
+        """The names of the run's studies, in the order of its cells."""
         return list(dict.fromkeys(cell.study for cell in self.run.cells))
 
     @cached_property
     def implementations(self) -> list[str]:
+        """The names of the run's implementations, in the order of its cells."""
         return list(dict.fromkeys(cell.impl for cell in self.run.cells))
 
     def cells(self, study: str, *, impl: str | None = None) -> list[CellResult]:
+        """Return one study's cells, or only those of one implementation."""
         return [
             cell for cell in self.run.cells if cell.study == study and impl in (None, cell.impl)
         ]
 
     def top_rung(self, study: str) -> list[CellResult]:
-        """The cells on the rows that the run describes: of a ladder, the most that were fitted."""
+        """Return a study's cells at the size that the run describes, the largest that it fitted."""
         described = self.run.studies.get(study)
         return [cell for cell in self.cells(study) if described and cell.rows == described.rows]
 
     def is_fastest(self, cell: CellResult) -> bool:
-        """Whether its median beats every sample of the other fits of its method to its rows."""
+        """Return whether a cell is the clear winner among those of its study, method and rows.
+
+        Its median must beat every sample of the others, and none of them may have been disturbed.
+        """
         rivals = [
             rival
             for rival in self.cells(cell.study)
@@ -67,40 +84,54 @@ class Summary:
         return bool(samples) and undisturbed and cell.steady < min(samples)
 
     def variant(self, cell: CellResult) -> str:
-        """The method, whichever of mode, dtype and device this run has several of, and choices."""
-        return " ".join(filter(None, [cell.method, describe_variant(cell.cell, self._varied)]))
+        """Name a cell's kind of fit, such as "sgd gpu tf32".
+
+        The name has the method, whichever of mode, dtype and device vary in this run, and any
+        changes to the default arithmetic or recipe.
+        """
+        return " ".join(
+            filter(None, [cell.method, describe_variant(cell.cell, self._varied_fields)])
+        )
 
     def label(self, cell: CellResult) -> str:
+        """Name a cell within its study, by implementation and variant."""
         return f"{cell.impl} {self.variant(cell)}"
 
     def rung(self, cell: CellResult) -> str:
-        """Its rows, to follow a label, if the run has several."""
+        """Return a suffix for a label, such as ", 1,000 rows", or "" if the run is not a ladder."""
         return f", {cell.rows:,} rows" if self.is_ladder else ""
 
     @cached_property
     def is_ladder(self) -> bool:
+        """Whether the run fitted some study on several numbers of rows."""
         return is_ladder(self.run.cells)
 
     @cached_property
     def crossovers(self) -> list[Crossover]:
+        """How the GPU compares with the CPU, for each ladder that was timed on both."""
         timed = (cell for cell in self.run.cells if cell.status == "passed")
         return list(crossovers({cell.cell: cell.steady for cell in timed}))
 
     @cached_property
-    def _varied(self) -> list[str]:
+    def _varied_fields(self) -> list[str]:
         return varied_fields([result.cell for result in self.run.cells])
 
     @cached_property
     def series(self) -> list[Series]:
+        """The history of each cell, on each kind of machine."""
         return split_into_series(self.archive.runs)
 
     @cached_property
     def steps(self) -> list[Step]:
+        """Every lasting change of time or answer in the history, oldest first."""
         return find_steps(self.series)
 
     @property
     def recent_steps(self) -> list[Step]:
-        """Steps that this run brought or confirmed, as one in time can need a second run."""
+        """The steps that the latest run brought or confirmed.
+
+        A step in time can need a second run to confirm it, so one that began a run earlier counts.
+        """
         return [
             step
             for step in self.steps
@@ -120,11 +151,11 @@ class Summary:
 
     @property
     def _implementations_that_ran(self) -> list[str]:
-        return list(dict.fromkeys(c.impl for c in self.run.cells if c.status != "skipped"))
+        return list(dict.fromkeys(cell.impl for cell in self.run.cells if cell.status != "skipped"))
 
 
 def varied_fields(cells: list[Cell]) -> list[str]:
-    """Of mode, dtype and device, those that tell apart some implementation's fits of a method."""
+    """Return which of mode, dtype and device vary within some implementation and method."""
     kinds = len({(cell.impl, cell.method) for cell in cells})
     return [
         name
@@ -134,13 +165,14 @@ def varied_fields(cells: list[Cell]) -> list[str]:
 
 
 def describe_variant(cell: Cell, varied: list[str]) -> str:
+    """Name a cell by its `varied` fields, and by any changes to its arithmetic or recipe."""
     return " ".join(
         filter(None, [*(getattr(cell, name) for name in varied), cell.choices, cell.recipe_changes])
     )
 
 
 def crossovers(steady_seconds: Mapping[Cell, float]) -> Iterator[Crossover]:
-    """One for each fit that was timed on the CPU and on a GPU, on two rungs or more."""
+    """Yield a `Crossover` for each fit that was timed on the CPU and a GPU at two sizes or more."""
     ladders = defaultdict(list)
     for cell, seconds in sorted(steady_seconds.items(), key=lambda item: item[0].rows):
         on_cpu = steady_seconds.get(replace(cell, device="cpu", precision="full"))
@@ -152,15 +184,18 @@ def crossovers(steady_seconds: Mapping[Cell, float]) -> Iterator[Crossover]:
 
 
 def _crossover(cell: Cell, rungs: list[tuple[int, float, float]]) -> Crossover:
-    """A rung is its rows, the GPU's seconds, and how many times faster those are than the CPU's."""
+    """Find where the GPU overtakes the CPU for good.
+
+    Each rung is (rows, the GPU's seconds, the GPU's speed-up over the CPU), in order of rows.
+    """
     at_top = f"{rungs[-1][2]:.3g}× the CPU's speed at {cell.rows:,} rows"
-    losses = [index for index, (_, _, speed) in enumerate(rungs) if speed <= 1]
-    if not losses:
+    cpu_wins = [index for index, (_, _, speedup) in enumerate(rungs) if speedup <= 1]
+    if not cpu_wins:
         return Crossover(cell, f"the GPU is faster on every rung, with {at_top}")
-    if losses[-1] == len(rungs) - 1:
+    if cpu_wins[-1] == len(rungs) - 1:
         return Crossover(cell, f"the CPU is faster on the top rung; the GPU has {at_top}")
-    below, above = rungs[losses[-1] : losses[-1] + 2]
-    # Straight lines between the rungs, on the chart's log scales.
+    below, above = rungs[cpu_wins[-1] : cpu_wins[-1] + 2]
+    # Interpolate linearly between the two rungs, on the chart's log scales.
     share = math.log(below[2]) / math.log(below[2] / above[2])
     rows, seconds = (below[part] * (above[part] / below[part]) ** share for part in (0, 1))
     description = f"the GPU overtakes at about {float(f'{rows:.2g}'):,.0f} rows, and has {at_top}"

@@ -50,6 +50,7 @@ class View:
 
     @property
     def when_and_where(self) -> str:
+        """The start time in UTC and any hardware, or "" for a kind of record that is not stored."""
         if not isinstance(self.record, StoredRecord):
             return ""
         when = f"{self.record.start_time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
@@ -100,7 +101,7 @@ def _comparison_blocks(comparison: Comparison) -> Iterator[Block]:
     rows, remarks = [], []
     for cell in comparison.cells:
         name = cell.name(with_rows=comparison.is_ladder)
-        answer = "bad" if cell.answer == "changed" or cell.wrong else _TONES.get(cell.answer)
+        answer_tone = "bad" if cell.answer == "changed" or cell.wrong else _TONES.get(cell.answer)
         speed = (
             cell.speed or "not compared",
             _TONES.get(cell.speed, "warning" if cell.speed else "muted"),
@@ -108,7 +109,7 @@ def _comparison_blocks(comparison: Comparison) -> Iterator[Block]:
         rows.append(
             {
                 "fit": name,
-                "answer": Styled((cell.answer_in_words, answer or "warning")),
+                "answer": Styled((cell.answer_in_words, answer_tone or "warning")),
                 "speed": Styled(speed, f" {cell.ratio_in_words}".rstrip()),
                 **_side_by_side(cell),
             }
@@ -161,7 +162,8 @@ def _replay_blocks(replay: Replay) -> Iterator[Block]:
         name = cell.name(with_rows=with_rows)
         verdict = Styled((cell.verdict or "no verdict", _TONES.get(cell.verdict, "warning")))
         rows.append([name, verdict, f"{cell.gap:.2g}" if cell.gap else ""])
-        reasons += [f"{name}: {cell.reason}"] if cell.reason else []
+        if cell.reason:
+            reasons.append(f"{name}: {cell.reason}")
     yield from (TextTable(rows, "words"), "", Notes(reasons))
     changes = list(dict.fromkeys(change for cell in replay.cells for change in cell.changes))
     yield (
@@ -174,13 +176,16 @@ def _replay_blocks(replay: Replay) -> Iterator[Block]:
 def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
     for cell in sweep.cells:
         if cell.status != "skipped" or cell.counts:
-            yield from ("", *_of_cell(cell, sweep.terms.get(cell.study, [])))
+            yield from ("", *_swept_cell_blocks(cell, sweep.terms.get(cell.study, [])))
     if sweep.falls:
         yield ""
         yield TextTable(
             [
                 ["RMSE falls as this power of the rows (theory: -0.5)", "power"],
-                *([it.fit, _with_error(it.slope, it.slope_error, ".3f")] for it in sweep.falls),
+                *(
+                    [fall.fit, _with_error(fall.slope, fall.slope_error, ".3f")]
+                    for fall in sweep.falls
+                ),
             ]
         )
     if sweep.pairs:
@@ -201,27 +206,29 @@ def _sweep_blocks(sweep: Sweep) -> Iterator[Block]:
                 ],
                 *(
                     [
-                        f"{it.fit}: {it.a} less {it.b}",
-                        f"{it.difference:.2g}",
-                        f"{it.interval[0]:.2g} to {it.interval[1]:.2g}",
-                        it.verdict,
-                        f"{it.sd_between_seeds:.2g}",
-                        f"{it.sd_between_frameworks:.2g}",
+                        f"{pair.fit}: {pair.a} less {pair.b}",
+                        f"{pair.difference:.2g}",
+                        f"{pair.interval[0]:.2g} to {pair.interval[1]:.2g}",
+                        pair.verdict,
+                        f"{pair.sd_between_seeds:.2g}",
+                        f"{pair.sd_between_frameworks:.2g}",
                     ]
-                    for it in sweep.pairs
+                    for pair in sweep.pairs
                 ),
             ]
         )
     yield ""
     yield from sweep.notes
     yield from dict.fromkeys(
-        f"Skipped: {it.reason}" for it in sweep.cells if it.status == "skipped" and not it.counts
+        f"Skipped: {cell.reason}"
+        for cell in sweep.cells
+        if cell.status == "skipped" and not cell.counts
     )
     if sweep.resumed:
         yield f"{sweep.resumed:,} fits were kept from an interrupted sweep."
 
 
-def _of_cell(cell: SweptCell, terms: list[str]) -> Iterator[Block]:
+def _swept_cell_blocks(cell: SweptCell, terms: list[str]) -> Iterator[Block]:
     counts = ", ".join(f"{count:,} {status}" for status, count in cell.counts.items())
     yield f"{cell.label}: {counts or cell.status}"
     if cell.reason:
@@ -251,6 +258,7 @@ def _of_cell(cell: SweptCell, terms: list[str]) -> Iterator[Block]:
 
 
 def _with_error(value: float | None, error: float | None, form: str) -> str:
+    """Format a value as "value ± error", leaving out an error that is None or NaN."""
     if value is None:
         return "NA"
     return format(value, form) + (f" ± {error:.2g}" if error is not None and error >= 0 else "")

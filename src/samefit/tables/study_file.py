@@ -32,12 +32,14 @@ _CHOICES = {
 
 
 class Feature(Struct):
+    """The distribution of one simulated feature: an entry of `generator.features`."""
+
     mean: Finite = 0.0
     sd: Positive = 1.0
     shape: str = "normal"
 
     def standard(self, random: np.random.RandomState, rows: int) -> Array:
-        """With mean 0 and variance 1."""
+        """Draw `rows` values of this feature's shape, with mean 0 and variance 1."""
         if self.shape == "uniform":
             return random.uniform(-(3**0.5), 3**0.5, rows)
         return (
@@ -48,6 +50,15 @@ class Feature(Struct):
 
 
 class Generator(Struct):
+    """A study file's `[generator]` table, which describes simulated data.
+
+    Attributes:
+        features: Each feature's distribution, by name.
+        truth: The true weights, in the order of the study's terms.
+        classes: The number of classes of a multinomial response.
+        noise: The standard deviation of a gaussian response.
+    """
+
     features: Annotated[dict[str, Feature], Meta(min_length=1)]
     truth: list[Finite]
     rows: Annotated[int, Meta(ge=1, le=MAX_ROWS)] = 100_000
@@ -56,6 +67,8 @@ class Generator(Struct):
 
 
 class Definition(Struct):
+    """The top-level keys of a study file. It has a `generator`, or a `table` and a `formula`."""
+
     summary: str = ""
     seed: Annotated[int, Meta(ge=0, le=MAX_SEED)] = 1
     family: str | None = None
@@ -70,37 +83,44 @@ class Definition(Struct):
 
     @property
     def simulated_family(self) -> str:
+        """The family of a simulated response: as given, or else by the number of classes."""
         several = self.generator is not None and self.generator.classes > 2
         return self.family or ("multinomial" if several else "binomial")
 
 
 def checked(definition: dict[str, Any]) -> Definition:
-    """Raises UsageError or msgspec.ValidationError."""
+    """Validate the contents of a study file, and return them as a `Definition`.
+
+    Raises:
+        UsageError: If a key or a choice is unknown, or a key does not apply to this study.
+        msgspec.ValidationError: If a value has the wrong type, or is out of range.
+    """
     _require_keys(definition, Definition)
     if isinstance(generator := definition.get("generator"), dict):
         _require_keys(generator, Generator)
         features = generator.get("features")
         for label, feature in features.items() if isinstance(features, dict) else ():
             _require_feature(label, feature)
-    given = msgspec.convert(definition, Definition, strict=False)
-    for key in given.recipe:
+    parsed = msgspec.convert(definition, Definition, strict=False)
+    for key in parsed.recipe:
         require_known("key", key, RECIPE_OPTIONS)
-    if "activation" in definition and not given.layers:
+    if "activation" in definition and not parsed.layers:
         raise UsageError("`activation` is for hidden `layers`, and there are none.")
-    if given.generator:
-        family = given.simulated_family
+    if parsed.generator:
+        family = parsed.simulated_family
         for key, is_misplaced, meant_for in (
-            ("classes", given.generator.classes > 2 and family != "multinomial", "multinomial"),
-            ("noise", given.generator.noise != 1 and family != "gaussian", "gaussian"),
+            ("classes", parsed.generator.classes > 2 and family != "multinomial", "multinomial"),
+            ("noise", parsed.generator.noise != 1 and family != "gaussian", "gaussian"),
         ):
             if is_misplaced:
                 raise UsageError(f"`{key}` is for the {meant_for} family, and this is {family}.")
-        if given.sheet or given.decimal:
+        if parsed.sheet or parsed.decimal:
             raise UsageError("`sheet` and `decimal` are for a `table`, not a [generator].")
-    return given
+    return parsed
 
 
 def _require_keys(given: object, kind: type[Struct]) -> None:
+    """Raise UsageError if a TOML table has a key that `kind` lacks, or an unknown choice."""
     for key, value in given.items() if isinstance(given, dict) else ():
         require_known("key", key, kind.__struct_fields__)
         if key in _CHOICES:
@@ -108,7 +128,7 @@ def _require_keys(given: object, kind: type[Struct]) -> None:
 
 
 def _require_feature(name: str, given: object) -> None:
-    """msgspec's own message would not say which."""
+    """Validate one feature, naming it in any error, as msgspec's own message would not."""
     try:
         _require_keys(given, Feature)
         msgspec.convert(given, Feature, strict=False)
@@ -143,7 +163,10 @@ def read_study(name: str, definition: dict[str, Any] | None = None) -> Study:
 
 
 def study_of(definition: dict[str, Any], name: str) -> Study:
-    """Raises UsageError, which names the study and the fault."""
+    """Build the study that a file's contents describe.
+
+    Raises UsageError, which names the study and what is wrong with it.
+    """
     try:
         given = checked(definition)
         recipe = with_changes(USUAL_RECIPE, checked_changes(given.recipe))
@@ -159,41 +182,49 @@ def study_of(definition: dict[str, Any], name: str) -> Study:
 
 
 def _hypothesis(given: Definition, features: int, family: str, classes: int) -> Hypothesis:
+    """Return the network that a definition asks for. Raises UsageError if it is too large."""
     layers = (
-        *(Layer(it, given.activation) for it in given.layers),
+        *(Layer(units, given.activation) for units in given.layers),
         Layer(classes if family == "multinomial" else 1),
     )
     hypothesis = Hypothesis(features, layers, LIKELIHOOD_OF_FAMILY[family])
-    most = _MAX_IDENTIFIED_WEIGHTS if given.generator else _MAX_WEIGHTS
-    if hypothesis.size > most:
+    max_weights = _MAX_IDENTIFIED_WEIGHTS if given.generator else _MAX_WEIGHTS
+    if hypothesis.size > max_weights:
         raise UsageError(
-            f"the network would have {hypothesis.size:,} weights, and the limit is {most:,}."
+            f"the network would have {hypothesis.size:,} weights, and the limit is {max_weights:,}."
         )
     return hypothesis
 
 
 def _terms(hypothesis: Hypothesis, features: list[str], classes: list[str]) -> tuple[str, ...]:
+    """Name each weight of an estimate, such as "h1.2 bias". The first class has no weights."""
     terms, inputs = [], features
     for depth, layer in enumerate(hypothesis.layers[:-1], start=1):
         units = [f"h{depth}.{unit + 1}" for unit in range(layer.units)]
         terms += [f"{unit} {source}" for unit in units for source in ("bias", *inputs)]
         inputs = units
     outputs = classes[1:] if hypothesis.likelihood == "categorical" else [""]
-    return (*terms, *(f"{it} {source}".strip() for it in outputs for source in ("bias", *inputs)))
+    return (
+        *terms,
+        *(f"{output} {source}".strip() for output in outputs for source in ("bias", *inputs)),
+    )
 
 
 def _simulated(given: Definition, generator: Generator) -> dict[str, Any]:
+    """Return the fields of a `Study` whose data is drawn from a generator."""
     family = given.simulated_family
     features = list(generator.features.values())
     if generator.rows * len(features) > MAX_VALUES:
         raise UsageError(f"rows × features may be {MAX_VALUES:,} at most.")
     hypothesis = _hypothesis(given, len(features), family, generator.classes)
     terms = _terms(
-        hypothesis, list(generator.features), [f"class {it}" for it in range(generator.classes)]
+        hypothesis,
+        list(generator.features),
+        [f"class {label}" for label in range(generator.classes)],
     )
     if len(generator.truth) != len(terms):
         raise UsageError(f"`truth` needs {len(terms)} numbers, for: {', '.join(terms)}.")
-    means, sds = (tuple(getattr(it, key) for it in features) for key in ("mean", "sd"))
+    means, sds = (tuple(getattr(feature, key) for feature in features) for key in ("mean", "sd"))
     weights = weights_of(hypothesis, generator.truth)
     # A network's estimate cannot be put back in other units, so its features stay as they are.
     scaling = (
@@ -205,7 +236,7 @@ def _simulated(given: Definition, generator: Generator) -> dict[str, Any]:
     def draw(seed: int, sizes: tuple[int, ...]) -> Iterator[Data]:
         random = np.random.RandomState(seed)
         for rows in sizes:
-            standard = np.column_stack([it.standard(random, rows) for it in features])
+            standard = np.column_stack([feature.standard(random, rows) for feature in features])
             x = standard * sds + means
             expected = network.predictions(hypothesis, weights, x)
             if family == "gaussian":
@@ -233,6 +264,7 @@ def _simulated(given: Definition, generator: Generator) -> dict[str, Any]:
 
 
 def _tabulated(given: Definition, table: str, formula: str) -> dict[str, Any]:
+    """Return the fields of a `Study` whose data is a table, standardised for the fit."""
     from samefit.tables.design import design_of
 
     sample = _sample_of(given, table, formula)
@@ -246,7 +278,9 @@ def _tabulated(given: Definition, table: str, formula: str) -> dict[str, Any]:
     origin, unit = (0.0, 1.0) if response.classes else (response.y.mean(), response.y.std())
     y = response.y.astype(np.int32) if response.classes else (response.y - origin) / unit
     hypothesis = _hypothesis(given, len(design.kept), response.family.name, len(response.classes))
-    terms = _terms(hypothesis, [sample.terms[it] for it in design.kept], list(response.classes))
+    terms = _terms(
+        hypothesis, [sample.terms[column] for column in design.kept], list(response.classes)
+    )
     data = Data(np.ascontiguousarray(design.standardise(sample.x)), y)
     return {
         "summary": given.summary or f"{formula}, on {Path(table).name}",
@@ -264,7 +298,11 @@ def _tabulated(given: Definition, table: str, formula: str) -> dict[str, Any]:
 
 
 def _sample_of(given: Definition, table: str, formula: str) -> "Sample":
-    """A study file may come from anyone, and name any file, so no refusal quotes that file."""
+    """Read a table, and apply a formula to it.
+
+    A study file may come from anyone and may name any file, so no error quotes that file's
+    contents.
+    """
     from samefit.tables.modelling import from_formula  # These need pandas.
     from samefit.tables.reading import PARQUET, WORKBOOKS
 

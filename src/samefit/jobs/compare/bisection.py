@@ -98,20 +98,20 @@ def bisect(
     options = cell_options(locals())
     options |= {"threshold": threshold, "budget": budget, "out": out}
     options |= {"threads": threads, "timeout": timeout}
-    name, ends = _checked(package, good, bad)
+    name, ends = _parse_releases(package, good, bad)
 
     def compare_releases(base: object, new: object, chosen: dict[str, Any]) -> Comparison:
-        def tell(step: str) -> None:
+        def report_step(step: str) -> None:
             progress(f"{name} {base} against {new}: {step}")
 
-        return compare(f"{package}=={base}", f"{package}=={new}", progress=tell, **chosen)
+        return compare(f"{package}=={base}", f"{package}=={new}", progress=report_step, **chosen)
 
     overall = compare_releases(good, bad, options)
-    if not (found := _clearest(overall)):
+    if not (found := _main_change(overall)):
         return Bisection(name, overall)
     finding, culprit = found
     narrowed = options | _options_for(culprit)
-    if callable(impl):  # Its cell has only its name.
+    if callable(impl):  # A cell holds only the function's name, so pass the function itself.
         narrowed["impl"] = impl
     progress(f"listing the releases of {name}")
     between = releases_between(name, min(ends), max(ends))
@@ -120,7 +120,7 @@ def bisect(
     def try_release(version: str) -> ReleaseTrial:
         try:
             result = compare_releases(good, version, narrowed | {"out": None})
-            trial = _standing(version, result, finding, culprit)
+            trial = _judge_release(version, result, finding, culprit)
         except InstallError as error:
             trial = ReleaseTrial(version, "skipped", str(error))
         progress(f"{name} {version} is {trial.standing}: {trial.detail}")
@@ -146,7 +146,14 @@ def bisect(
 def search(
     releases: list[str], try_release: Callable[[str], ReleaseTrial]
 ) -> tuple[int, int, list[ReleaseTrial]]:
-    """The first is good and the last is bad. Returns the closest such pair's positions."""
+    """Bisect a list of releases, of which the first is good and the last is bad.
+
+    A release that `try_release` skips moves neither end, and another is tried instead.
+
+    Returns:
+        The index of the last good release, that of the first bad one, and every trial in the order
+            of `releases`. Any releases between the two were skipped.
+    """
     good, bad = 0, len(releases) - 1
     trials: dict[int, ReleaseTrial] = {}
     while untried := [index for index in range(good + 1, bad) if index not in trials]:
@@ -159,7 +166,8 @@ def search(
     return good, bad, [trials[index] for index in sorted(trials)]
 
 
-def _checked(package: str, good: str, bad: str) -> tuple[str, tuple[Version, Version]]:
+def _parse_releases(package: str, good: str, bad: str) -> tuple[str, tuple[Version, Version]]:
+    """Return the package's name and the two versions. Raises UsageError if they are not valid."""
     try:
         requirement, ends = Requirement(package), (Version(good), Version(bad))
     except (InvalidRequirement, InvalidVersion) as error:
@@ -171,8 +179,11 @@ def _checked(package: str, good: str, bad: str) -> tuple[str, tuple[Version, Ver
     return requirement.name, ends
 
 
-def _clearest(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
-    """A changed answer outranks a slowdown, and that a gain."""
+def _main_change(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
+    """Return the change to look for and the cell that shows it best, or None if nothing changed.
+
+    A changed answer comes before a slowdown, and a slowdown before a speed-up.
+    """
     if changed := [cell for cell in comparison.cells if cell.answer == "changed"]:
         return "answer", changed[0]
     speeds: tuple[Finding, ...] = "slower", "faster"
@@ -183,13 +194,22 @@ def _clearest(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
 
 
 def _options_for(cell: ComparedCell) -> dict[str, Any]:
+    """Return the options of `compare` that select this cell alone."""
     keys = "impl", "method", "mode", "device", "dtype", "rows", "seed"
     return {"studies": [cell.study], **{key: getattr(cell, key) for key in keys}}
 
 
-def _standing(
+def _judge_release(
     version: str, result: Comparison, finding: Finding, culprit: ComparedCell
 ) -> ReleaseTrial:
+    """Decide whether a release is good, bad, or cannot be judged.
+
+    Args:
+        version: The release.
+        result: Its comparison with the good release, on one cell.
+        finding: The kind of change that is sought.
+        culprit: That cell in the comparison of the two ends, which gives the change's size.
+    """
     if not result.cells:
         return ReleaseTrial(version, "skipped", "; ".join(result.notes))
     [cell] = result.cells
@@ -206,7 +226,7 @@ def _standing(
         return ReleaseTrial(version, "bad", detail)
     # Even an inconclusive interval will do, if it rules out half of the change that is sought.
     halfway = math.sqrt(culprit.ratio)
-    clear = cell.interval[1] < halfway if finding == "slower" else cell.interval[0] > halfway
+    is_ruled_out = cell.interval[1] < halfway if finding == "slower" else cell.interval[0] > halfway
     return ReleaseTrial(
-        version, "good" if clear or cell.speed != "inconclusive" else "skipped", detail
+        version, "good" if is_ruled_out or cell.speed != "inconclusive" else "skipped", detail
     )

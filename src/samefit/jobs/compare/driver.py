@@ -124,24 +124,30 @@ def compare(
     """
     options = cell_options(locals())
     smallest_change = threshold_of(threshold)
-    budget_of(budget, 1)
-    named = [parse_side(base), parse_side(new)]
-    if any(side.is_reference for side in named):
+    budget_of(budget, 1)  # Reject a bad budget before any work. The cells are counted later.
+    parsed_sides = [parse_side(base), parse_side(new)]
+    if any(side.is_reference for side in parsed_sides):
         raise UsageError(
             "the reference has no speed to compare; `samefit diff` takes it as a side."
         )
-    asked = {"threshold": f"{smallest_change * 100:g}%", "budget": budget, "threads": threads}
-    command = command_line(["compare", *(side.label for side in named)], options | asked)
-    are_objects = [base, new, *(impl if isinstance(impl, list | tuple) else [impl])]
+    timing_options = {
+        "threshold": f"{smallest_change * 100:g}%",
+        "budget": budget,
+        "threads": threads,
+    }
+    command = command_line(
+        ["compare", *(side.label for side in parsed_sides)], options | timing_options
+    )
+    given_code = [base, new, *(impl if isinstance(impl, list | tuple) else [impl])]
 
-    stored = [StoredSide(side.stored) if side.stored else None for side in named]
-    here = describe_machine().hardware
-    hardware = [side.run.environment.machine.hardware if side else here for side in stored]
+    stored = [StoredSide(side.stored) if side.stored else None for side in parsed_sides]
+    this_hardware = describe_machine().hardware
+    hardware = [side.run.environment.machine.hardware if side else this_hardware for side in stored]
     record = Comparison(
-        named[0].label,
-        named[1].label,
+        parsed_sides[0].label,
+        parsed_sides[1].label,
         smallest_change,
-        None if any(map(callable, are_objects)) else command,
+        None if any(map(callable, given_code)) else command,
         hardware[1],
     )
     cores: set[int] = set()
@@ -149,7 +155,7 @@ def compare(
         tasks = _stored_tasks(runs, options)
         threads = cast(int, runs[-1].options.get("threads")) if threads is None else threads
     else:
-        selection = _select_live(named, options)
+        selection = _select_live(parsed_sides, options)
         tasks, record.notes = selection.tasks, selection.notes
         # A thread that lands on a busy core waits for its turn, which swamps any small change.
         cores = spare_cores()
@@ -165,7 +171,7 @@ def compare(
             record.notes.append(
                 f"Other programs kept some cores busy, so both sides had {len(cores)}."
             )
-        sides = _open(named, stored, tasks, session, progress)
+        sides = _open(parsed_sides, stored, tasks, session, progress)
         tasks = [task for task in tasks if _applies(session, sides, task, record.notes)]
         record.versions = list(dict.fromkeys(_version_changes(sides, tasks)))
         rule = Rule(smallest_change, len(tasks)) if hardware[0] == hardware[1] else None
@@ -208,20 +214,24 @@ def _select_live(sides: list[Side], options: dict[str, Any]) -> Selection:
         raise UsageError(
             "each side is an implementation, so there is nothing for --impl to choose."
         )
-    usual: dict[str, Any] = {"impl": implementations_for(sides)}
+    defaults: dict[str, Any] = {"impl": implementations_for(sides)}
     if any(side.impl and functions.is_function(side.impl) for side in sides):
-        usual |= {"studies": DEFAULT_STUDIES[0], "method": "sgd"}
-        usual |= {} if settings.gpu_is_required() else {"device": "cpu"}
-    return select(**usual | options)
+        defaults |= {"studies": DEFAULT_STUDIES[0], "method": "sgd"}
+        if not settings.gpu_is_required():
+            defaults["device"] = "cpu"
+    return select(**defaults | options)
 
 
 def _stored_tasks(runs: list[Run], options: dict[str, Any]) -> list[Task]:
     """Return a task for each cell that every stored side has, and that the options allow."""
-    held = [[each.cell for each in run.cells if each.status != "skipped"] for run in runs]
-    cells = narrow([cell for cell in held[-1] if cell in held[0]], runs[-1], options)
+    cells_by_run = [[each.cell for each in run.cells if each.status != "skipped"] for run in runs]
+    cells = narrow(
+        [cell for cell in cells_by_run[-1] if cell in cells_by_run[0]], runs[-1], options
+    )
     if not cells:
         contents = "; ".join(
-            f"{run.name} has {_describe(each)}" for run, each in zip(runs, held, strict=True)
+            f"{run.name} has {_describe(each)}"
+            for run, each in zip(runs, cells_by_run, strict=True)
         )
         raise UsageError(f"the sides and the options have no cell in common: {contents}.")
     if len(runs) == 2:  # Nothing is fitted, so nothing need be installed.
@@ -230,6 +240,7 @@ def _stored_tasks(runs: list[Run], options: dict[str, Any]) -> list[Task]:
 
 
 def _describe(cells: list[Cell]) -> str:
+    """List the studies, implementations and so on that these cells have, for an error message."""
     keys = "study", "impl", "method", "mode", "device", "dtype", "rows", "seed"
     values = {key: dict.fromkeys(str(getattr(cell, key)) for cell in cells) for key in keys}
     return ", ".join(f"{key} {'/'.join(values[key])}" for key in keys) if cells else "none that ran"
@@ -242,10 +253,13 @@ def _open(
     session: Session,
     progress: Progress,
 ) -> list[OpenSide | StoredSide]:
-    held: dict[str, str] = {}
+    """Open the live sides, passing on a stored side's package versions. Return both in order."""
+    stored_versions: dict[str, str] = {}
     for side, task in product(filter(None, stored), tasks):
-        held |= side.versions(task)
-    live = open_sides([side for side in named if not side.stored], tasks, session, progress, held)
+        stored_versions |= side.versions(task)
+    live = open_sides(
+        [side for side in named if not side.stored], tasks, session, progress, stored_versions
+    )
     return [side or live.pop(0) for side in stored]
 
 
@@ -269,7 +283,11 @@ def _applies(
 def _version_changes(
     sides: list[OpenSide | StoredSide], tasks: list[Task]
 ) -> Iterator[VersionChange]:
-    """Yield those of the packages on both sides: a built environment lacks all it does not need."""
+    """Yield the packages whose versions differ between the sides.
+
+    Only packages that both sides have count, since a built environment lacks all that it does not
+    need.
+    """
     for task in tasks:
         try:
             pythons = [side.python(task) for side in sides if isinstance(side, OpenSide)]

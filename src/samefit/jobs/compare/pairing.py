@@ -89,10 +89,12 @@ class _Process:
 
     @property
     def has_failed(self) -> bool:
+        """Whether this side has a result, and it is not a pass."""
         return self.result is not None and self.result.status != "passed"
 
     @contextmanager
     def catching(self) -> Iterator[None]:
+        """Turn a failure in the body into this side's `result`."""
         try:
             yield
         except CELL_FAILURES as error:
@@ -133,6 +135,7 @@ class _Process:
         raise _SideFailedError
 
     def close(self) -> None:
+        """Close the sampler, if loading got as far as making one."""
         if hasattr(self, "sampler"):
             with self.catching():
                 self.sampler.close()
@@ -197,6 +200,7 @@ class PairedCell:
         return not (processes and is_alarming and number < _ROUNDS_TO_CONFIRM)
 
     def _load(self, processes: list[_Process]) -> None:
+        """Load the live sides at the same time, and make their tuning flags match."""
         loaders = ThreadPoolExecutor()
         try:
             loading = [loaders.submit(process.load) for process in processes]
@@ -214,6 +218,7 @@ class PairedCell:
     def _interleave(
         self, base: _Process, new: _Process, seconds: float, *, new_first: bool
     ) -> None:
+        """Time the two sides in turn for up to about `seconds`, and set each one's result."""
         # Left alone, each side settles on a core of its own, and cores differ in speed.
         places = count()
 
@@ -233,6 +238,7 @@ class PairedCell:
                     process.result = process.sampler.finish()
 
     def _conclude(self) -> ComparedCell:
+        """Return the cell's verdicts, from all the rounds so far."""
         base, new = self._results[0], self._results[1]
         status = min(base.status, new.status, key=_WORST_FIRST.index)
         found: dict[str, Any] = {"status": status, "speed": "inconclusive" if self._rule else None}
@@ -274,6 +280,7 @@ class PairedCell:
         return len(set(fitted)) > 1
 
     def _reason(self, speed: Speed | None) -> str | None:
+        """Return why a side did not pass, or why the speed is inconclusive, or else None."""
         reasons = {role: self._results[index].reason for index, role in enumerate(_ROLES)}
         if reasons["base"] == reasons["new"] and reasons["base"]:
             return f"both sides: {reasons['base']}"

@@ -44,6 +44,7 @@ def replay(
 
 
 def _compare(before: Point, after: Point) -> ReplayedCell:
+    """Compare a cell's stored result with its new one."""
     old, new = before.result, after.result
     if not new.has_answer:
         return ReplayedCell(**vars(old.cell), verdict=None, reason=new.reason)
@@ -52,7 +53,7 @@ def _compare(before: Point, after: Point) -> ReplayedCell:
     if hardware[0] != hardware[1]:
         changes.append(f"hardware: {' → '.join(hardware)}")
     same, gap, bit_identical = compare_answers(old, new)
-    # Only a cell that passed has a hash of every epoch. Otherwise, its estimate has to do.
+    # Only a cell that passed has a hash of every epoch. Without one, equal estimates must suffice.
     is_exact = not gap if bit_identical else bit_identical is None and gap == 0
     wrong_before = f"it was wrong before: {old.reason}" if old.status == "failed" else None
     return ReplayedCell(

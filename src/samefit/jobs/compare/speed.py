@@ -20,26 +20,29 @@ SpeedVerdict = Literal["same", "slower", "faster", "inconclusive"]
 Clock = Callable[[], float]
 PairOfTimes = tuple[float, float]  # The seconds of a fit on each side: base, then new.
 
-# The chance that any interval of a comparison, at any look, misses its true ratio. A live verdict
-# must also pass the threshold, which makes false alarms far rarer; a stored one's spread does not.
+# The chance that any interval of a comparison, in any round, misses its true ratio. With live sides
+# a change must also pass the threshold, which makes false alarms far rarer than this. Against a
+# stored run the intervals are too wide for the threshold to help, so the risk itself is lower.
 _LIVE_RISK, _STORED_RISK = 0.05, 0.01
-_LOOKS_WITH_HALF_THE_RISK = 10
+_LOOKS_WITH_HALF_THE_RISK = 10  # The first this many tests of a cell share half of its risk.
 
-# What is assumed until the samples say otherwise, and for how many observations that counts.
+# Priors for how much log time differs between processes, and between runs. Each is a standard
+# deviation, with the number of observations that it counts for.
 _PROCESS_SPREAD = {"cpu": (0.015, 12), "gpu": (0.03, 4)}
 _RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
 
 _FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
 _BEYOND_LUCK = 1.5  # One process has been seen to run 1.24 times as long as its twin.
 _FEWEST_PAIRS, _USUAL_PAIRS = 3, 10
-_ENOUGH_PRECISION = 0.008  # Beyond this, the difference between processes is what is left.
-_TRIMMED = 0.2
-_ERROR_OF_A_MEDIAN = 1.25
+# Once a block's standard error is below this, the difference between processes dominates.
+_ENOUGH_PRECISION = 0.008
+_TRIMMED = 0.2  # The share of a block's pairs that is trimmed from each end.
+_ERROR_OF_A_MEDIAN = 1.25  # The standard error of a median, relative to that of a mean.
 
 
 @dataclass(frozen=True)
 class Speed:
-    """`ratio` is the new time over the base's."""
+    """A verdict on speed, with the new time over the base's and its confidence interval."""
 
     verdict: SpeedVerdict
     ratio: float
@@ -48,7 +51,13 @@ class Speed:
 
 @dataclass(frozen=True)
 class PairedSamples:
-    """A trimmed mean of log ratios, which a hiccup cannot move, and Yuen's variance for it."""
+    """The summary of one block's pairs of times.
+
+    Attributes:
+        mean: The trimmed mean of log(new / base), which an outlier cannot move.
+        variance: The variance of that mean, by Yuen's formula.
+        freedom: The degrees of freedom of that variance.
+    """
 
     mean: float
     variance: float
@@ -56,18 +65,23 @@ class PairedSamples:
 
     @classmethod
     def of(cls, pairs: Sequence[PairOfTimes]) -> "PairedSamples":
+        """Summarise two pairs of times or more."""
         logs = sorted(math.log(new / base) for base, new in pairs)
         cut = int(_TRIMMED * len(logs))
         kept = logs[cut : len(logs) - cut]
-        centre = fmean(clipped := [kept[0]] * cut + kept + [kept[-1]] * cut)
-        squares = sum((value - centre) ** 2 for value in clipped)
+        centre = fmean(winsorised := [kept[0]] * cut + kept + [kept[-1]] * cut)
+        squares = sum((value - centre) ** 2 for value in winsorised)
         return cls(fmean(kept), squares / (len(kept) * (len(kept) - 1)), len(kept) - 1)
 
 
 def sample_block(
     take_pair: Callable[[], PairOfTimes], clock: Clock, seconds: float
 ) -> list[PairOfTimes]:
-    """Pairs, until a fresh pair of processes would tell more, or `seconds` are spent."""
+    """Time pairs of fits in one pair of processes, and return the times.
+
+    Sampling stops when `seconds` are spent, or when the mean is so precise that a fresh pair of
+    processes would tell more. The first few pairs are taken however long they last.
+    """
     end = clock() + seconds
     pairs = [take_pair() for _ in range(_FEWEST_PAIRS)]
     while clock() < end:
@@ -81,7 +95,11 @@ def sample_block(
 
 
 def is_final(verdict: SpeedVerdict, interval: tuple[float, float], blocks: int) -> bool:
-    """One block cannot show how far processes differ, so a second should confirm its alarm."""
+    """Return whether a verdict that rests on this many blocks needs no more samples.
+
+    One block cannot show how far processes differ. So "slower" or "faster" needs a second block,
+    unless the change is too large for that to explain.
+    """
     if verdict in ("slower", "faster"):
         return blocks > 1 or max(interval[0], 1 / interval[1]) > _BEYOND_LUCK
     return verdict == "same"
@@ -89,26 +107,35 @@ def is_final(verdict: SpeedVerdict, interval: tuple[float, float], blocks: int) 
 
 @dataclass(frozen=True)
 class Rule:
-    """`threshold` is the smallest change that matters. The risk is shared among `cells`."""
+    """The statistical test that turns times into a verdict on speed.
+
+    Attributes:
+        threshold: The smallest change that matters, as a fraction.
+        cells: How many cells are compared. The risk of an error is divided equally among them.
+    """
 
     threshold: float
     cells: int
 
     def on_blocks(self, blocks: Sequence[PairedSamples], device: str) -> Speed:
-        """Valid when called after every block: each look spends its own part of the risk."""
+        """Judge the interleaved samples taken so far on a kind of device, "cpu" or "gpu".
+
+        This may be called after every block. It corrects for the repeated tests by giving each a
+        smaller share of the risk, so the intervals hold at 95% whenever sampling stops.
+        """
         count, means = len(blocks), [block.mean for block in blocks]
         deviation, weight = _PROCESS_SPREAD[device]
         between, within = deviation**2, fmean(block.variance for block in blocks)
         # Satterthwaite's rule, as a few noisy pairs say little of their own variance.
-        doubt = between**2 / weight + within**2 / sum(b.freedom for b in blocks)
+        uncertainty = between**2 / weight + within**2 / sum(block.freedom for block in blocks)
         spread, freedom = _pooled(
             between + within,
-            (between + within) ** 2 / doubt,
+            (between + within) ** 2 / uncertainty,
             variance(means) if count > 1 else 0,
             count - 1,
         )
         half = _LOOKS_WITH_HALF_THE_RISK
-        share = half / ((count + half - 1) * (count + half))  # These add up to 1.
+        share = half / ((count + half - 1) * (count + half))  # Over all counts, these sum to 1.
         speed = self._decide(fmean(means), spread / count, freedom, _LIVE_RISK * share)
         if count < _FEWEST_BLOCKS[device]:
             return Speed("inconclusive", speed.ratio, speed.interval)
@@ -120,10 +147,14 @@ class Rule:
         new: Sequence[Sequence[float]],
         jumps: Sequence[float],
     ) -> Speed:
-        """For samples that were not interleaved. Each side has those of one process or more.
+        """Judge samples that were not interleaved, as when a side is a stored run.
 
-        `jumps` are the log changes between earlier runs of this cell in unchanged surroundings.
         Processes that follow one another share the machine's drift, so they count as one run.
+
+        Args:
+            base, new: Each side's seconds, as a sequence for each of its processes.
+            jumps: The log changes in time between earlier runs of this cell, where its environment
+                did not change.
         """
         centres = [median(math.log(median(samples)) for samples in side) for side in (base, new)]
         observed = fmean(jump**2 for jump in jumps) / 2 if jumps else 0
@@ -133,6 +164,7 @@ class Rule:
         return self._decide(centres[1] - centres[0], 2 * spread + sampling, freedom, _STORED_RISK)
 
     def _decide(self, estimate: float, spread: float, freedom: float, risk: float) -> Speed:
+        """Return the verdict and t interval for a log ratio `estimate` of variance `spread`."""
         margin = -float(stdtrit(freedom, risk / self.cells / 2)) * math.sqrt(spread)
         low, high, limit = estimate - margin, estimate + margin, math.log1p(self.threshold)
         verdict: SpeedVerdict = "inconclusive"
@@ -147,7 +179,10 @@ class Rule:
 
 
 def _pooled(assumed: float, weight: float, observed: float, freedom: float) -> tuple[float, float]:
-    """A variance and its degrees of freedom. The assumption may widen it, but never narrow it."""
+    """Combine an assumed variance with an observed one, and return it with its degrees of freedom.
+
+    The assumption counts for `weight` observations. It may raise the variance, but never lower it.
+    """
     blended = (weight * assumed + freedom * observed) / (weight + freedom)
     if observed <= blended:
         return blended, weight + freedom
@@ -156,6 +191,7 @@ def _pooled(assumed: float, weight: float, observed: float, freedom: float) -> t
 
 
 def _variance_of_median(samples: Sequence[float]) -> float:
+    """Return the variance of the median log time, estimated from the median absolute deviation."""
     logs = [math.log(seconds) for seconds in samples]
     centre = median(logs)
     deviation = 1.4826 * median(abs(value - centre) for value in logs)
@@ -195,7 +231,10 @@ _MAX_BUDGET_SECONDS = 7 * 24 * 3600
 
 
 def threshold_of(given: Number) -> float:
-    """5%, 5 and 0.05 are the same: a bare number below 1 is a fraction."""
+    """Parse `--threshold` as a fraction. Raises UsageError if it is not valid.
+
+    A bare number below 1 is already a fraction, so "5%", 5 and 0.05 are the same.
+    """
     text = str(given).strip()
     number = _number(text.removesuffix("%"))
     fraction = number / 100 if text.endswith("%") or number >= 1 else number
@@ -205,6 +244,7 @@ def threshold_of(given: Number) -> float:
 
 
 def budget_of(given: Number | None, cells: int) -> float:
+    """Parse `--budget` as seconds, or return the default for this many cells. Raises UsageError."""
     if given is None:
         return _SECONDS_PER_CELL * cells
     seconds = _number(str(given).strip().removesuffix("s"))
@@ -216,6 +256,7 @@ def budget_of(given: Number | None, cells: int) -> float:
 
 
 def _number(text: str) -> float:
+    """Parse a number, or return NaN, which fails every check of a range."""
     try:
         return float(text)
     except ValueError:

@@ -1,6 +1,7 @@
-"""Hand chunks of seeds to lanes: processes on this machine, or tasks on a Ray cluster.
+"""Hand chunks of seeds to lanes, on this machine or on a Ray cluster.
 
-Each node of a cluster needs samefit and its frameworks installed.
+A lane is a process that fits and checks one chunk at a time, on one core. Each node of a cluster
+needs samefit and its frameworks installed.
 """
 
 import contextlib
@@ -23,7 +24,8 @@ from samefit.worker.wire import Message
 
 Chunk = dict[str, Any]  # The arguments of `Lane.fit_chunk`.
 
-# glibc would hand each seed's arrays back to the system, and then fault in new pages for the next.
+# A lane's environment variables. Without the malloc settings, glibc would hand each seed's arrays
+# back to the system, and then fault in new pages for the next.
 LANE_SWITCHES = {
     "OPENBLAS_NUM_THREADS": "1",
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
@@ -33,18 +35,24 @@ _NO_LIMIT_SECONDS = 30 * 24 * 3600  # Each fit within a chunk has a limit of its
 
 
 class _LaneLaunch:
+    """Tells a `Worker` how to start a lane's process."""
+
     @property
     def switches(self) -> tuple[tuple[str, str], ...]:
-        """A bare source tree is found only through the path."""
+        """The lane's environment variables. PYTHONPATH lets it import an uninstalled samefit."""
         folders = str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")
         return (("PYTHONPATH", os.pathsep.join(filter(None, folders))), *LANE_SWITCHES.items())
 
     def command(self, scratch: str) -> list[str]:
+        """Return the command line that starts a lane, given its scratch folder."""
         return [sys.executable, "-P", "-m", "samefit.jobs.sweep.lane", scratch]
 
 
 def run_here(chunks: Iterable[Chunk], lanes: int) -> Iterator[tuple[Chunk, Message]]:
-    """In the order in which they finish. A lane that dies costs one chunk."""
+    """Fit chunks in up to `lanes` local processes, yielding each with its reply as it finishes.
+
+    If a lane dies, the seeds of its chunk end in error and a new lane takes its place.
+    """
     waiting, idle = iter(chunks), list[Worker]()
     busy: dict[Future[Message], tuple[Chunk, Worker]] = {}
     with ThreadPoolExecutor(lanes) as threads:
@@ -73,6 +81,7 @@ def run_here(chunks: Iterable[Chunk], lanes: int) -> Iterator[tuple[Chunk, Messa
 
 
 def lost(chunk: Chunk, reason: str) -> Message:
+    """Return the reply for a chunk that could not be fitted: an error for each of its seeds."""
     return {"results": [asdict(SeedResult(seed, "error", reason)) for seed in chunk["seeds"]]}
 
 
@@ -81,7 +90,14 @@ _CHUNKS_FOR_EACH_CORE = 2
 
 
 def run_on_ray(chunks: Iterable[Chunk], address: str) -> Iterator[tuple[Chunk, Message]]:
-    """In the order in which they finish. Ray retries a chunk whose node or process dies."""
+    """Fit chunks on a Ray cluster, yielding each with its reply as it finishes.
+
+    Ray retries a chunk whose node or process dies.
+
+    Raises:
+        InstallError: If Ray is not installed.
+        CellError: If the cluster cannot be reached.
+    """
     try:
         import ray
     except ImportError:
@@ -98,8 +114,8 @@ def run_on_ray(chunks: Iterable[Chunk], address: str) -> Iterator[tuple[Chunk, M
     try:
         while True:
             resources = ray.cluster_resources()
-            room = _CHUNKS_FOR_EACH_CORE * max(1, resources.get("CPU", 0))
-            while len(busy) < room and (chunk := next(waiting, None)):
+            max_pending = _CHUNKS_FOR_EACH_CORE * max(1, resources.get("CPU", 0))
+            while len(busy) < max_pending and (chunk := next(waiting, None)):
                 on_gpu = kind_of(chunk["cell"]["device"]) == "gpu"
                 if on_gpu and not resources.get("GPU"):
                     yield chunk, lost(chunk, "the Ray cluster has no GPU")
@@ -120,6 +136,7 @@ def run_on_ray(chunks: Iterable[Chunk], address: str) -> Iterator[tuple[Chunk, M
 
 
 def _fit_chunk(chunk: Chunk) -> Message:
+    """Fit one chunk. This is the task that runs in Ray's processes."""
     import ray
 
     node = ray.get_runtime_context().get_node_id()
@@ -133,4 +150,5 @@ def _fit_chunk(chunk: Chunk) -> Message:
 
 @cache
 def _kept_lane() -> Lane:
+    """Return this process's lane for CPU chunks, which lives on from one task to the next."""
     return Lane()

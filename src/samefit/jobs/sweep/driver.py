@@ -1,4 +1,7 @@
-"""Hand out the seeds that a sweep's journal lacks, and sum up."""
+"""`samefit sweep`: fit the seeds that are not yet in the sweep's journal, and summarise them all.
+
+The seeds go in chunks to lanes, which are processes that each fit and check on one core.
+"""
 
 import contextlib
 import time
@@ -33,10 +36,12 @@ from samefit.records.sweep import Sweep
 from samefit.worker.wire import Message
 
 _MAX_SEEDS = 100_000
+# A usual chunk has at most this many seeds, and fewer if their data would exceed this many numbers.
 _MAX_CHUNK_SEEDS, _CHUNK_VALUES = 20, 5_000_000
 _RAY_GPU_CHUNK_SEEDS = 4 * MAX_SEEDS_TOGETHER  # Each such chunk pays for starting its framework.
+# A lane is assumed to need this much memory, plus this many float64 copies of one seed's problem.
 _LANE_BYTES, _COPIES_OF_A_PROBLEM = 3 * 2**29, 8
-_ERRORS_TO_GIVE_UP = 3  # Whole chunks of one cell.
+_ERRORS_TO_GIVE_UP = 3  # A cell is abandoned after this many chunks with nothing but errors.
 _SECONDS_BETWEEN_REPORTS = 1
 
 
@@ -105,15 +110,21 @@ def sweep(
     """
     options = {"studies": DEFAULT_STUDIES[0]} | cell_options(locals())
     seeds = whole_number("seeds", seeds, 1, _MAX_SEEDS)
-    first = whole_number("seed", options.get("seed", 1), 0, MAX_SEED - seeds + 1)
-    asked = options | {"studies": split_names(options["studies"]), "seeds": seeds, "ray": ray}
-    record = Sweep(command_line(["sweep"], asked), seeds)
+    first_seed = whole_number("seed", options.get("seed", 1), 0, MAX_SEED - seeds + 1)
+    command_options = options | {
+        "studies": split_names(options["studies"]),
+        "seeds": seeds,
+        "ray": ray,
+    }
+    record = Sweep(command_line(["sweep"], command_options), seeds)
     with Session(threads=threads, timeout=timeout) as session:
-        grid = Grid.of(options | {"seed": first}, session, here=ray is None)
+        grid = Grid.of(options | {"seed": first_seed}, session, here=ray is None)
         store.reserve(record, out)
         folder = record.path.parent if record.path else session.temporary_folder()
         journal = session.enter_context(Journal(folder / f"unfinished-{grid.identity()}.jsonl"))
-        tallies = {cell: Tally(cell, each.study, seeds) for cell, each in grid.to_fit.items()}
+        tallies = {
+            cell: Tally(cell, grid_cell.study, seeds) for cell, grid_cell in grid.to_fit.items()
+        }
         for cell, result in journal.results(tallies):
             tallies[cell].add(result)
         todo = {cell: tally.unfinished_seeds() for cell, tally in tallies.items()}
@@ -125,7 +136,7 @@ def sweep(
             _chunks, todo=todo, errors=errors, timeout=session.timeout, on_ray=bool(ray)
         )
         replies = _replies(list(grid.to_fit.values()), chunks, ray, session.threads)
-        reported = 0.0
+        last_report_time = 0.0
         for chunk, reply in session.enter_context(contextlib.closing(replies)):
             cell, results = Cell(**chunk["cell"]), reply["results"]
             journal.append(chunk["cell"], results)
@@ -133,12 +144,14 @@ def sweep(
                 tallies[cell].add(SeedResult(**result))
             errors[cell] += all(result["status"] == "error" for result in results)
             done += len(results)
-            if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-                reported = time.monotonic()
+            if time.monotonic() - last_report_time > _SECONDS_BETWEEN_REPORTS:
+                last_report_time = time.monotonic()
                 progress(f"[{done:,}/{total:,}] {cell.name(with_rows=True)}")
 
         record.notes = grid.notes
-        record.terms = {cell.study: list(each.study.terms) for cell, each in grid.to_fit.items()}
+        record.terms = {
+            cell.study: list(grid_cell.study.terms) for cell, grid_cell in grid.to_fit.items()
+        }
         record.cells = [*(tally.summary() for tally in tallies.values()), *grid.settled.values()]
         record.falls = list(falls_of(record.cells))
         record.pairs = list(pairs_of(list(tallies.values())))
@@ -157,22 +170,26 @@ def _chunks(
     timeout: int,
     on_ray: bool,
 ) -> Iterator[Chunk]:
-    for each in cells:
-        seeds = todo[each.cell]
-        if on_ray and each.cell.setup.on_gpu:
+    """Split each cell's unfinished seeds into chunks.
+
+    The caller updates `errors` while this runs, so a cell that keeps failing gets no more chunks.
+    """
+    for grid_cell in cells:
+        seeds = todo[grid_cell.cell]
+        if on_ray and grid_cell.cell.setup.on_gpu:
             size = _RAY_GPU_CHUNK_SEEDS
-        elif each.task.implementation.batches_seeds(each.cell):
+        elif grid_cell.task.implementation.batches_seeds(grid_cell.cell):
             size = MAX_SEEDS_TOGETHER
         else:
-            size = max(1, min(_MAX_CHUNK_SEEDS, _CHUNK_VALUES // each.values))
+            size = max(1, min(_MAX_CHUNK_SEEDS, _CHUNK_VALUES // grid_cell.values))
         shared = {
-            "options": each.options,
-            "cell": asdict(each.cell),
+            "options": grid_cell.options,
+            "cell": asdict(grid_cell.cell),
             "timeout": timeout,
             "folder": str(Path.cwd()),
         }
         for first in range(0, len(seeds), size):
-            if errors[each.cell] < _ERRORS_TO_GIVE_UP:
+            if errors[grid_cell.cell] < _ERRORS_TO_GIVE_UP:
                 yield shared | {"seeds": seeds[first : first + size]}
 
 
@@ -182,11 +199,17 @@ def _replies(
     ray: str | None,
     cores: int,
 ) -> Generator[tuple[Chunk, Message], None, None]:
-    """Here, a GPU serves one lane, so that its memory is not shared out."""
+    """Fit the cells' chunks, on Ray or on this machine, and yield each with its reply.
+
+    On this machine, CPU cells get as many lanes as the cores and memory allow. GPU cells then run
+    in a single lane, so that they need not share the GPU's memory.
+    """
     if ray:
         yield from run_on_ray(chunks(cells), ray)
         return
     on_cpu = [each for each in cells if not each.cell.setup.on_gpu]
-    each = _LANE_BYTES + 8 * _COPIES_OF_A_PROBLEM * max((each.values for each in on_cpu), default=0)
-    yield from run_here(chunks(on_cpu), max(1, min(cores, describe_machine().memory_bytes // each)))
+    most_values = max((each.values for each in on_cpu), default=0)
+    lane_bytes = _LANE_BYTES + 8 * _COPIES_OF_A_PROBLEM * most_values
+    lanes = max(1, min(cores, describe_machine().memory_bytes // lane_bytes))
+    yield from run_here(chunks(on_cpu), lanes)
     yield from run_here(chunks([each for each in cells if each.cell.setup.on_gpu]), 1)

@@ -1,4 +1,4 @@
-"""Expand a sweep's grids into cells, and say when an interrupted sweep is the same one."""
+"""Expand a sweep's options into cells, and identify the sweep so that it can be resumed."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -25,7 +25,11 @@ _TABLE_NOTE = "is a real table: a seed draws no new data, and its test rows are 
 
 @dataclass(frozen=True)
 class GridCell:
-    """One cell of a sweep, on its first seed. `options` select it again in a lane."""
+    """One cell of a sweep, on its first seed.
+
+    Attributes:
+        options: The keywords of `select` with which another process can rebuild the task.
+    """
 
     task: Task
     study: Study
@@ -33,6 +37,7 @@ class GridCell:
 
     @property
     def cell(self) -> Cell:
+        """The task's cell."""
         return self.task.cell
 
     @property
@@ -44,7 +49,12 @@ class GridCell:
 
 @dataclass
 class Grid:
-    """A sweep's cells: those `to_fit`, and those that are `settled` because they cannot run."""
+    """A sweep's cells, for every combination of its options.
+
+    Attributes:
+        to_fit: The cells that can run.
+        settled: The final results of those that cannot, which are skipped or in error.
+    """
 
     to_fit: dict[Cell, GridCell] = field(default_factory=dict)
     settled: dict[Cell, SweptCell] = field(default_factory=dict)
@@ -52,7 +62,11 @@ class Grid:
 
     @classmethod
     def of(cls, options: dict[str, Any], session: Session, *, here: bool) -> Self:
-        """Expand the options. Only a sweep that runs `here` needs its frameworks installed."""
+        """Expand the options into a grid.
+
+        `here` means that the sweep runs on this machine. Only then must its frameworks be
+        installed.
+        """
         grid = cls()
         for point in product(*(_values_of(options.get(name)) for name in _GRIDS)):
             selection = select(**options | dict(zip(_GRIDS, point, strict=True)))
@@ -63,7 +77,7 @@ class Grid:
             grid.notes += selection.notes
             for task in selection.tasks:
                 grid._add(task, selection, session if here else None)
-            # Finding these takes far longer than the rest of a selection.
+            # Reuse the studies and implementations: loading them is most of a selection's time.
             options = options | {"studies": selection.sources}
             if selection.implementations_named:
                 options["impl"] = selection.implementations
@@ -74,19 +88,23 @@ class Grid:
         """Return a hash of the cells, their data, packages and environment variables."""
         facts = {samefit.__version__}
         data_hashes: dict[tuple[str, int], str] = {}
-        for cell, each in self.to_fit.items():
-            study, sample = each.study, (cell.study, min(cell.rows, 1000))
+        for cell, grid_cell in self.to_fit.items():
+            study, sample = grid_cell.study, (cell.study, min(cell.rows, 1000))
             if sample not in data_hashes:
                 problem, _ = draw_problem(study, "mle", seed=cell.seed, rows=sample[1])
                 data_hashes[sample] = problem.data_hash
-            switches = sorted(each.task.implementation.switches(cell.setup).items())
+            variables = sorted(grid_cell.task.implementation.switches(cell.setup).items())
             model = study.hypothesis, study.recipe, study.truth
-            facts.add(repr((cell, model, data_hashes[sample], switches)))
+            facts.add(repr((cell, model, data_hashes[sample], variables)))
         for python in {interpreter_for(cell.impl) for cell in self.to_fit}:
             facts.add(repr(sorted(versions_in(python).items())))
         return hashlib.sha256(repr(sorted(facts)).encode()).hexdigest()[:16]
 
     def _add(self, task: Task, selection: Selection, session: Session | None) -> None:
+        """Add a task to `to_fit`, or to `settled` if it cannot run.
+
+        With a `session`, this also checks that the task can be launched on this machine.
+        """
         cell, source = task.cell, task.source
         if not isinstance(source, DenseSource):
             raise UsageError(

@@ -1,4 +1,4 @@
-"""A sweep's fits, a line of JSON for each, appended as they finish."""
+"""Log a sweep's fits as they finish, a line of JSON each, so that the sweep can be resumed."""
 
 import fcntl
 import json
@@ -14,7 +14,10 @@ from samefit.jobs.sweep.trial import SeedResult
 
 
 class Journal:
-    """Whatever interrupts it, it loses no more than a line that was half written."""
+    """An append-only file of fits, locked so that only one sweep writes to it.
+
+    An interruption loses no more than a half-written line, which is dropped on the next opening.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._file = path, path.open("a+b", buffering=0)
@@ -33,6 +36,7 @@ class Journal:
         self._file.close()
 
     def append(self, cell: dict[str, Any], results: list[dict[str, Any]]) -> None:
+        """Write a line for each of a cell's results. If writing fails, none of them is kept."""
         lines = "".join(json.dumps(cell | result) + "\n" for result in results).encode()
         size = self._file.seek(0, os.SEEK_END)
         try:
@@ -53,9 +57,10 @@ class Journal:
                     cell = by_key[tuple(found.pop(name) for name in names)]
                     result = SeedResult(**found)
                 except (ValueError, TypeError, AttributeError, KeyError):
-                    continue  # A damaged line is a fit to do again.
+                    continue  # The fit on a damaged line is simply done again.
                 yield cell, result
 
     def keep_as(self, path: Path) -> None:
+        """Flush a finished sweep's journal and rename it, so that no later sweep resumes it."""
         os.fsync(self._file.fileno())
         self._path.replace(path)

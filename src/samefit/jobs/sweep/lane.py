@@ -1,4 +1,7 @@
-"""A lane fits and checks chunks of seeds on one core: in a process here, or in one of Ray's."""
+"""Fit and check chunks of a sweep's seeds on one core.
+
+A *lane* is the process that does so. It is either this module, run as a script, or one of Ray's.
+"""
 
 import contextlib
 import json
@@ -17,13 +20,19 @@ from samefit.jobs.sweep.trial import SeedResult, SeedTrial
 from samefit.worker import server
 from samefit.worker.wire import Message
 
-_ERRORS_TO_GIVE_UP = 3  # At the start of a chunk. Each may have cost a time-out.
+# A chunk that begins with this many errors is abandoned, since each may have cost a time-out.
+_ERRORS_TO_GIVE_UP = 3
 _NOT_TRIED = "not tried, after those before it"
+# The limits on one batch, for an implementation that fits many seeds side by side.
 MAX_SEEDS_TOGETHER, _MAX_BYTES_TOGETHER = 64, 2**30
 
 
 class Lane:
-    """It keeps one implementation's worker, and with it the code compiled for each shape."""
+    """Fits one chunk of seeds at a time.
+
+    Between chunks it keeps one implementation's worker, and with it the code compiled for each
+    shape.
+    """
 
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
@@ -44,7 +53,19 @@ class Lane:
         folder: str,
         machine: str | None = None,
     ) -> Message:
-        """`options` select the cell."""
+        """Fit and check one cell on each of some seeds.
+
+        Args:
+            options: The keywords of `select` that load the cell's study and implementation.
+            cell: The fields of the `Cell`.
+            seeds: The seeds to fit.
+            timeout: Seconds for any one import, load or fit.
+            folder: The sweep's working directory, against which relative paths are resolved.
+            machine: The name to record with the times. The default is this host's.
+
+        Returns:
+            A message whose "results" hold the fields of a `SeedResult` for each seed.
+        """
         results: list[SeedResult] = []
         with contextlib.suppress(OSError):  # Another machine may lack it, and not need it.
             os.chdir(folder)
@@ -52,14 +73,16 @@ class Lane:
             try:
                 results += self._fit_some(self._runner_for(options, Cell(**cell), timeout), rest)
             except NotApplicableError as reason:
-                results += [SeedResult(it, "skipped", str(reason)) for it in rest]
+                results += [SeedResult(seed, "skipped", str(reason)) for seed in rest]
             except (CellError, UsageError, MemoryError) as error:
                 results.append(SeedResult(rest[0], "error", str(error) or "out of memory"))
-            if [it.status for it in results] == ["error"] * _ERRORS_TO_GIVE_UP:
+            if [result.status for result in results] == ["error"] * _ERRORS_TO_GIVE_UP:
                 untried = seeds[len(results) :]
-                results += [SeedResult(it, "error", _NOT_TRIED) for it in untried]
+                results += [SeedResult(seed, "error", _NOT_TRIED) for seed in untried]
         return {
-            "results": [asdict(replace(it, machine=machine or platform.node())) for it in results]
+            "results": [
+                asdict(replace(result, machine=machine or platform.node())) for result in results
+            ]
         }
 
     def _runner_for(self, options: dict[str, Any], cell: Cell, timeout: int) -> Runner:
@@ -74,7 +97,10 @@ class Lane:
         return self._runner
 
     def _fit_some(self, runner: Runner, seeds: list[int]) -> list[SeedResult]:
-        """Fit and check the first seed, or as many as the implementation fits side by side."""
+        """Fit and check the first seed, or as many as the implementation fits side by side.
+
+        If a batch runs out of memory, this halves the size of later batches and returns no results.
+        """
         trials = [SeedTrial(runner.task, seeds[0])]
         if runner.implementation.batches_seeds(runner.cell):
             size = min(self._most_together, _MAX_BYTES_TOGETHER // trials[0].problem.nbytes)
@@ -89,10 +115,10 @@ class Lane:
             return []
         except CellError as error:
             return [trials[0].after_error(error)]
-        pinned, each = runner.pinned(), seconds / len(trials)
+        pinned, seconds_each = runner.pinned(), seconds / len(trials)
         results = (trial.verify(path, pinned) for trial, path in zip(trials, paths, strict=True))
         return [
-            replace(result, seconds=each) if result.status == "passed" else result
+            replace(result, seconds=seconds_each) if result.status == "passed" else result
             for result in results
         ]
 

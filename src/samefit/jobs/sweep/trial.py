@@ -1,4 +1,4 @@
-"""One seed of one cell: its problem, and the verdict on its answer."""
+"""Draw the problem for one seed of one cell, and judge the answer to it."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -23,7 +23,15 @@ from samefit.study import Data
 
 @dataclass(frozen=True)
 class SeedResult:
-    """`accuracy` is on test rows. A fit has `missed` the optimum if it is far from the truth."""
+    """The outcome of fitting one seed.
+
+    Attributes:
+        accuracy: The accuracy on test rows.
+        missed: Whether the fit ended far from the truth, and so missed the optimum. It is None if
+            that cannot be judged.
+        seconds: The time to load and fit, or this seed's share of it in a batch.
+        machine: Where it was fitted.
+    """
 
     seed: int
     status: Status
@@ -47,7 +55,10 @@ class SeedTrial:
         self._oracle, self.problem = oracle, oracle.problem
 
     def after_error(self, error: CellError) -> SeedResult:
-        """As in a run, a problem with no right answer is skipped, whatever a fit makes of it."""
+        """Return this seed's result, given that its fit raised an error.
+
+        As in a run, a problem that has no right answer is skipped, whatever happened to the fit.
+        """
         try:
             with contextlib.suppress(CellError):
                 self._oracle.solve()
@@ -58,8 +69,8 @@ class SeedTrial:
     def verify(self, path: Array, runner: Runner) -> SeedResult:
         """Judge this seed's answer. `runner` does any further fits that the checks need."""
         cell = self._cell
-        if cell.method == "mle" and (certified := self._certified(path[-1])):
-            return certified
+        if cell.method == "mle" and (passed := self._quick_pass(path[-1])):
+            return passed
         try:
             self._oracle.solve()
             if runner.is_function:
@@ -72,25 +83,28 @@ class SeedTrial:
         missed = None
         if self._study.truth is not None and "mle" in self._study.methods:
             missed = not any(
-                (it.name, it.status) == (ending.RECOVERY, "passed") for it in verdict.checks
+                (check.name, check.status) == (ending.RECOVERY, "passed")
+                for check in verdict.checks
             )
         if verdict.failure:
             return SeedResult(cell.seed, "failed", verdict.failure, missed=missed)
-        found = self._oracle.summarise(verdict, path, cell.precision)
+        summary = self._oracle.summarise(verdict, path, cell.precision)
         return SeedResult(
             cell.seed,
             "passed",
             None,
-            tuple(found.weights),
-            found.std_error,
-            found.further_accuracy,
+            tuple(summary.weights),
+            summary.std_error,
+            summary.further_accuracy,
             missed,
         )
 
-    def _certified(self, weights: Array) -> SeedResult | None:
-        """The optimum check needs no second solver, nor does recovery, which rules out a false one.
+    def _quick_pass(self, weights: Array) -> SeedResult | None:
+        """Pass an mle fit without running the reference solver, or return None if in doubt.
 
-        Whatever they do not settle is left to the oracle's full checks.
+        Two checks need no solver. The optimum check shows that a Newton step would barely move the
+        weights. The recovery check shows that they are near the truth, which rules out a false
+        optimum. Whatever these do not settle is left to the oracle's full checks.
         """
         study, hypothesis = self._study, self._study.hypothesis
         if study.truth is None or study.claim or not np.isfinite(weights).all():
@@ -108,7 +122,7 @@ class SeedTrial:
         errors = np.sqrt(covariance.diagonal())
         freedom = ending.residual_freedom(hypothesis, self._cell.rows)
         recovered = ending.check_recovery(estimate, np.array(study.truth), covariance, freedom)
-        # On the way to infinity, standard errors are wide enough for any step and any truth.
+        # If the weights are diverging, their standard errors are so wide that both checks pass.
         if remaining[1].diagonal().max() > 1 or recovered.status != "passed":
             return None
         accuracy = network.accuracy(hypothesis, weights.astype(float), self._oracle.test_rows)

@@ -1,1 +1,1 @@
-"""The report's charts, as Vega-Lite specifications."""
+"""Build the report's charts, as Vega-Lite specifications."""

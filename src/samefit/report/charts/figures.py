@@ -1,4 +1,4 @@
-"""Charts of the figures that a study's claim stored, and of a posterior."""
+"""Chart the figures that a study's claim stored, and a posterior."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,7 @@ _MARKS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def figure_chart(figure: Figure, height: int = 220) -> Chart | None:
+    """Chart a figure's lines and points, or return None if it has nothing to draw."""
     rows: list[dict[str, Any]] = [
         {"series": line.name, "kind": line.kind, "piece": piece, "x": x, "y": vega.drawable(y)}
         for piece, line in enumerate(figure.lines)
@@ -51,7 +52,10 @@ _RIDGE_HEIGHT, _WIDEST_LOG_RATIO = 1.3, 25
 
 
 def posterior_charts(posterior: Posterior, terms: Sequence[str]) -> Iterator[Chart | None]:
-    """The first term is the intercept, which has no odds ratio."""
+    """Yield charts of the odds ratios' densities, and then the traces of the first few terms.
+
+    The first term is the intercept, which has no odds ratio.
+    """
     pictures = dict(zip(terms, posterior.pictures, strict=False))
     if slopes := dict(list(pictures.items())[1:]):
         yield _ridges(slopes)
@@ -59,49 +63,55 @@ def posterior_charts(posterior: Posterior, terms: Sequence[str]) -> Iterator[Cha
     for term, picture in list(pictures.items())[:_MAX_TRACES]:
         lines = [
             Line(
-                f"chain {number}",
-                [it * posterior.draws / len(trace) for it in range(len(trace))],
+                f"chain {chain}",
+                [index * posterior.draws / len(trace) for index in range(len(trace))],
                 trace,
                 "thin",
             )
-            for number, trace in enumerate(picture.traces, start=1)
+            for chain, trace in enumerate(picture.traces, start=1)
         ]
         yield figure_chart(Figure(f"Trace of {term}", "draw", term, lines), height=120)
 
 
 def _ratio(log_ratio: float) -> float:
+    """Return an odds ratio from its logarithm, clipped so that it can be drawn."""
     return math.exp(max(-_WIDEST_LOG_RATIO, min(log_ratio, _WIDEST_LOG_RATIO)))
 
 
 def _densities(pictures: dict[str, Picture]) -> Chart | None:
+    """Chart the first few terms' densities, transformed from log-odds to odds ratios."""
     lines = [
         Line(
             term,
-            list(map(_ratio, it.grid)),
-            [height / _ratio(at) for at, height in zip(it.grid, it.density, strict=False)],
+            list(map(_ratio, picture.grid)),
+            [
+                height / _ratio(log_ratio)
+                for log_ratio, height in zip(picture.grid, picture.density, strict=False)
+            ],
         )
-        for term, it in list(pictures.items())[:_MAX_DENSITIES]
+        for term, picture in list(pictures.items())[:_MAX_DENSITIES]
     ]
     return figure_chart(Figure("Densities of the odds ratios", "odds ratio", "density", lines))
 
 
 def _ridges(pictures: dict[str, Picture]) -> Chart | None:
+    """Chart each term's density on its own row of a ridgeline plot, over a log axis."""
     rows: list[dict[str, Any]] = [
         {
             "term": term,
-            "ratio": _ratio(at),
-            "base": -place,
-            "top": _RIDGE_HEIGHT * height / (max(it.density) or 1) - place,
+            "ratio": _ratio(log_ratio),
+            "base": -index,
+            "top": _RIDGE_HEIGHT * height / (max(picture.density) or 1) - index,
         }
-        for place, (term, it) in enumerate(pictures.items())
-        for at, height in zip(it.grid, it.density, strict=False)
+        for index, (term, picture) in enumerate(pictures.items())
+        for log_ratio, height in zip(picture.grid, picture.density, strict=False)
     ]
     if not rows:
         return None
     ratios = [1.0, *(row["ratio"] for row in rows)]
     x = {"x": vega.log_number("ratio", "odds ratio (log scale)", ratios, padding=12)}
     y = vega.number("top", nice=False) | {"axis": None}
-    labels = [{"term": term, "top": 0.35 - place} for place, term in enumerate(pictures)]
+    labels = [{"term": term, "top": 0.35 - index} for index, term in enumerate(pictures)]
     ridge = x | {"y": y, "y2": {"field": "base"}, "detail": {"field": "base"}}
     return chart(
         "Odds ratios; the line at 1 is no effect",

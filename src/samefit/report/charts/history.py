@@ -1,4 +1,4 @@
-"""Charts of steady time from run to run, with the steps marked."""
+"""Chart steady time from run to run, with the steps marked."""
 
 from collections import defaultdict
 
@@ -13,30 +13,33 @@ _MAX_MARKS, _MAX_LABELS, _MAX_RUNS_WITH_DOTS = 50, 4, 60
 
 
 def history_charts(summary: Summary) -> dict[str, list[Chart]]:
-    """By hardware: a chart for each workload that has two runs or more, the latest first."""
+    """Return, by hardware, a chart for each workload with two runs or more, the latest first."""
     groups = defaultdict(list)
     for series in summary.series:
         if len(series.points) > 1:
             cell = series.cell
             title = f"{cell.study} {cell.method}, {cell.rows:,} rows, seed {cell.seed}"
             groups[series.hardware, title].append(series)
-    latest = sorted(groups, key=lambda key: -max(s.points[-1].number for s in groups[key]))
+    latest = sorted(
+        groups, key=lambda key: -max(member.points[-1].number for member in groups[key])
+    )
     shown = latest[:MAX_CHARTS]
-    length = _MAX_POINTS // max(1, sum(len(groups[key]) for key in shown))
+    max_runs = _MAX_POINTS // max(1, sum(len(groups[key]) for key in shown))
     charts = defaultdict(list)
     for hardware, title in shown:
         members = groups[hardware, title]
-        steps = [step for step in summary.steps if any(step.series is s for s in members)]
-        if drawn := _chart(title, members, steps, length):
+        steps = [step for step in summary.steps if any(step.series is member for member in members)]
+        if drawn := _chart(title, members, steps, max_runs):
             charts[hardware].append(drawn)
     return charts
 
 
-def _chart(title: str, members: list[Series], steps: list[Step], length: int) -> Chart | None:
+def _chart(title: str, members: list[Series], steps: list[Step], max_runs: int) -> Chart | None:
+    """Chart the last `max_runs` points of each series, or return None if none has a time."""
     rows: list[vega.Spec] = []
     varied = varied_fields([series.cell for series in members])
     for series in members:
-        points = series.points[-length:]
+        points = series.points[-max_runs:]
         rows.append(
             {
                 "impl": series.cell.impl,
@@ -44,8 +47,10 @@ def _chart(title: str, members: list[Series], steps: list[Step], length: int) ->
                 "run": [point.number for point in points],
                 # A wrong answer has no time, and leaves a gap.
                 "ms": [
-                    float(f"{p.result.steady * 1000:.4g}") if p.result.seconds["fit"] else None
-                    for p in points
+                    float(f"{point.result.steady * 1000:.4g}")
+                    if point.result.seconds["fit"]
+                    else None
+                    for point in points
                 ],
             }
         )
@@ -59,18 +64,20 @@ def _chart(title: str, members: list[Series], steps: list[Step], length: int) ->
         "x": x,
         "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
         "color": vega.implementation_colours(series.cell.impl for series in members),
-        **({"strokeDash": category("variant")} if len({r["variant"] for r in rows}) > 1 else {}),
+        **(
+            {"strokeDash": category("variant")} if len({row["variant"] for row in rows}) > 1 else {}
+        ),
     }
-    dots = max(len(row["run"]) for row in rows) <= _MAX_RUNS_WITH_DOTS
-    first = min(series.points[-length:][0].number for series in members)
+    has_dots = max(len(row["run"]) for row in rows) <= _MAX_RUNS_WITH_DOTS
+    first = min(series.points[-max_runs:][0].number for series in members)
     marked = [step for step in steps[-_MAX_MARKS:] if step.point.number >= first]
-    lines = layer("line", encoding, strokeWidth=1.5, point={"size": 16} if dots else False)
+    lines = layer("line", encoding, strokeWidth=1.5, point={"size": 16} if has_dots else False)
     lines["transform"] = [{"flatten": ["run", "ms"]}]
     return chart(title, rows, lines, *(_marks(marked, x) if marked else []))
 
 
 def _marks(steps: list[Step], x: vega.Spec) -> list[vega.Spec]:
-    """A dashed line at each step. The latest few say whose it is, above the plot."""
+    """Return layers with a dashed line at each step, and labels above the latest few."""
     rows = [
         {
             "run": step.point.number,

@@ -1,4 +1,4 @@
-"""Charts of a comparison, a diff and a sweep."""
+"""Chart a comparison, a diff and a sweep."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -29,6 +29,7 @@ def record_charts(record: Record) -> list[Chart | None]:
 
 
 def ratio_chart(comparison: Comparison) -> Chart | None:
+    """Chart each cell's ratio of new time to base time, or return None if none was timed."""
     rows: list[dict[str, Any]] = [
         {
             "fit": cell.name(with_rows=comparison.is_ladder),
@@ -52,14 +53,14 @@ def ratio_chart(comparison: Comparison) -> Chart | None:
         }
 
     span = at("low") | {"x2": {"field": "high"}}
-    seen = {
+    speed_colours = {
         speed: colour
         for speed, colour in _COLOURS.items()
-        if any(r["speed"] == speed for r in rows)
+        if any(row["speed"] == speed for row in rows)
     }
     marks = {
         "y": category("fit", axis={"labelLimit": 260}),
-        "color": vega.colours("speed", seen),
+        "color": vega.colours("speed", speed_colours),
         "tooltip": vega.tooltip("fit", "speed", "new over base"),
     }
     return chart(
@@ -78,28 +79,35 @@ _FLOOR = 1e-3  # A gap of zero is drawn at this share of the allowance, as the s
 
 
 def gap_chart(diff: Diff) -> Chart | None:
+    """Chart the gap at each checked step beside what rounding explains, if there are any steps."""
     rows: list[dict[str, Any]] = [
-        {"step": it.step, "line": line, "size": vega.drawable(max(size, _FLOOR * it.allowed))}
-        for it in diff.gaps
-        for line, size in ((_GAP, it.gap), (_ROUNDING, it.allowed))
+        {
+            "step": checked.step,
+            "line": line,
+            "size": vega.drawable(max(size, _FLOOR * checked.allowed)),
+        }
+        for checked in diff.gaps
+        for line, size in ((_GAP, checked.gap), (_ROUNDING, checked.allowed))
         if size is not None
     ]
     if not rows:
         return None
     step = vega.log_number("step", "step (log scale)", [row["step"] for row in rows], padding=12)
-    place = {
+    encoding = {
         "x": step,
         "y": vega.log_number("size", "gap (log scale)", [row["size"] for row in rows], padding=12),
         "color": vega.colours("line", {_GAP: vega.PALETTE[0], _ROUNDING: vega.GREY}),
         "tooltip": vega.tooltip("step", "line", "size"),
     }
-    parting = [{"step": diff.first_step}] if diff.first_step else []
+    first_difference = [{"step": diff.first_step}] if diff.first_step else []
     return chart(
         "The gap at each step that was checked",
         rows,
-        vega.on_rows(parting, layer("rule", {"x": step}, color=vega.RED, strokeDash=[4, 3])),
-        layer("line", place, strokeWidth=1.5),
-        layer("circle", place, size=28, opacity=1),
+        vega.on_rows(
+            first_difference, layer("rule", {"x": step}, color=vega.RED, strokeDash=[4, 3])
+        ),
+        layer("line", encoding, strokeWidth=1.5),
+        layer("circle", encoding, size=28, opacity=1),
     )
 
 
@@ -107,6 +115,10 @@ _MAX_CHARTED_CELLS, _MAX_CHARTED_WEIGHTS = 12, 40
 
 
 def sweep_charts(sweep: Sweep) -> Iterator[Chart | None]:
+    """Yield charts of RMSE against rows, the spread of accuracy, and cells' coverage and bias.
+
+    A chart that would be empty is None.
+    """
     lines = []
     for fall in sweep.falls:
         rows = np.array(fall.rows, float)
@@ -118,7 +130,7 @@ def sweep_charts(sweep: Sweep) -> Iterator[Chart | None]:
         Figure("Error against rows", "rows, as a power of ten", "RMSE", lines, log_y=True)
     )
     yield _spreads(sweep)
-    for cell in [it for it in sweep.cells if it.coverage][:_MAX_CHARTED_CELLS]:
+    for cell in [swept for swept in sweep.cells if swept.coverage][:_MAX_CHARTED_CELLS]:
         terms = sweep.terms.get(cell.study, [])[:_MAX_CHARTED_WEIGHTS]
         yield _intervals(f"Coverage: {cell.label}", terms, cell.coverage, cell.coverage_error, 0.95)
         yield _intervals(f"Bias: {cell.label}", terms, cell.bias, cell.bias_error, 0)
@@ -127,6 +139,7 @@ def sweep_charts(sweep: Sweep) -> Iterator[Chart | None]:
 def _intervals(
     title: str, terms: list[str], values: list[Any], errors: list[Any], ideal: float
 ) -> Chart:
+    """Chart each term's value, ± two Monte Carlo errors, against the `ideal` value."""
     rows = [
         {
             "term": term,
@@ -144,10 +157,14 @@ def _intervals(
 
 
 def _spreads(sweep: Sweep) -> Chart | None:
+    """Chart how much accuracy varies between seeds, beside how much between frameworks."""
     rows = [
-        {"pair": f"{it.a}, {it.b}: {it.fit}", "between": name, "sd": size}
-        for it in sweep.pairs[:_MAX_CHARTED_CELLS]
-        for name, size in (("seeds", it.sd_between_seeds), ("frameworks", it.sd_between_frameworks))
+        {"pair": f"{pair.a}, {pair.b}: {pair.fit}", "between": name, "sd": size}
+        for pair in sweep.pairs[:_MAX_CHARTED_CELLS]
+        for name, size in (
+            ("seeds", pair.sd_between_seeds),
+            ("frameworks", pair.sd_between_frameworks),
+        )
     ]
     encoding = {
         "y": category("pair", axis={"labelLimit": 200}),

@@ -1,4 +1,4 @@
-"""Charts of one study's estimates, with 95% intervals, against the truth."""
+"""Chart one study's estimates, with 95% intervals, against the truth."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ _WEIGHTS_PER_CHART = 9
 
 
 def recovery_charts(summary: Summary, name: str) -> list[Chart]:
+    """Return a chart for each of a study's weights, or for each group of them if it has many."""
     study = summary.run.studies[name]
     if not any(cell.weights for cell in summary.top_rung(name)):
         return []
@@ -25,6 +26,7 @@ def recovery_charts(summary: Summary, name: str) -> list[Chart]:
 
 
 def _one_weight(summary: Summary, name: str, index: int) -> Chart:
+    """Chart every fit's estimate of one weight, with lines at its true and published values."""
     study = summary.run.studies[name]
     marks = [
         {"estimate": result.estimate[index], "line": "published"} for result in study.published
@@ -42,21 +44,23 @@ def _one_weight(summary: Summary, name: str, index: int) -> Chart:
 
 
 def _many_weights(summary: Summary, name: str, indices: range) -> Chart:
+    """Chart several weights on one axis, as differences from the truth if that is known."""
     study = summary.run.studies[name]
     truth = study.truth or [0.0] * len(study.terms)
     rows = [row for index in indices for row in _rows(summary, name, index, origin=truth[index])]
     title = "estimate minus truth" if study.truth else "estimate"
-    place = {"y": category("term"), "yOffset": category("fit")}
+    position = {"y": category("term"), "yOffset": category("fit")}
     return chart(
         f"{study.terms[indices[0]]} to {study.terms[indices[-1]]}",
         rows,
         *_guides([{"estimate": 0, "line": "truth"}] if study.truth else [], title),
-        *_intervals(summary, place, title, legend={"columns": 2}, size=14),
+        *_intervals(summary, position, title, legend={"columns": 2}, size=14),
         height=len(rows) * 4 + len(indices) * 8,
     )
 
 
 def _rows(summary: Summary, name: str, index: int, *, origin: float) -> list[dict[str, Any]]:
+    """Return each fit's estimate of one weight and its interval, measured from `origin`."""
     rows = []
     for cell in summary.top_rung(name):
         if cell.weights:
@@ -80,11 +84,12 @@ def _rows(summary: Summary, name: str, index: int, *, origin: float) -> list[dic
 
 
 def _intervals(
-    summary: Summary, place: Spec, title: str | None, *, legend: Spec | None, size: int
+    summary: Summary, position: Spec, title: str | None, *, legend: Spec | None, size: int
 ) -> list[Spec]:
+    """Return the layers that draw each estimate as a dot on its interval, in red if it is wrong."""
     colour = vega.implementation_colours(summary.implementations, legend=legend)
     colour["condition"] = vega.RED_IF_WRONG
-    shared = place | {"color": colour, "tooltip": vega.tooltip("fit", "term", "value")}
+    shared = position | {"color": colour, "tooltip": vega.tooltip("fit", "term", "value")}
     return [
         layer(
             "rule",
@@ -96,6 +101,7 @@ def _intervals(
 
 
 def _guides(marks: list[dict[str, Any]], title: str | None) -> list[Spec]:
+    """Return the layer of vertical lines at true and published values, if there are any."""
     dashes = {"truth": [1, 0], "published": [4, 3]}
     lines = list(dict.fromkeys(mark["line"] for mark in marks))
     scale = {"domain": lines, "range": [dashes[line] for line in lines]}

@@ -1,4 +1,4 @@
-"""Charts of a run's verified times: by implementation, by phase, and against the number of rows."""
+"""Chart a run's verified times: by implementation, by phase, and against the number of rows."""
 
 from collections import defaultdict
 
@@ -13,6 +13,7 @@ _PHASES = {"import": vega.GREY, "load": "#56b4e9", "compile": "#8f7ee6", "fit": 
 
 
 def steady_chart(summary: Summary, study: str) -> Chart | None:
+    """Chart the median and range of a study's steady times, or return None if it has none."""
     rows = [
         {
             "fit": summary.label(cell),
@@ -20,7 +21,7 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
             "median": cell.steady * 1000,
             "low": min(cell.seconds["fit"]) * 1000,
             "high": max(cell.seconds["fit"]) * 1000,
-            "time": format_seconds(cell.steady) + " (disturbed)" * cell.is_disturbed,
+            "time": format_seconds(cell.steady) + (" (disturbed)" if cell.is_disturbed else ""),
             "samples": len(cell.seconds["fit"]),
         }
         for cell in _timed(summary, study)
@@ -28,13 +29,13 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
     if not rows:
         return None
     # One axis for all studies, with room on the right for the labels.
-    every = [
+    all_times = [
         seconds * 1000
         for name in summary.studies
         for cell in _timed(summary, name)
         for seconds in cell.seconds["fit"]
     ]
-    low, high = min(every), max(every)
+    low, high = min(all_times), max(all_times)
     domain = [low / 1.5, high * 2 * (high / low) ** 0.3]
 
     def at(field: str) -> vega.Spec:
@@ -54,12 +55,17 @@ def steady_chart(summary: Summary, study: str) -> Chart | None:
 
 
 def first_fit_chart(summary: Summary, study: str) -> Chart | None:
+    """Chart where the time to each first answer went, or return None if no cell was timed.
+
+    The phases are import, load, compile and fit. Compile time is taken to be the first fit's excess
+    over a steady one.
+    """
     rows = []
     for cell in _timed(summary, study):
         times = cell.timing
         assert times is not None
         fit = min(cell.steady, times.first_fit)
-        spent = times.imports, times.load, (times.first_fit) - fit, fit
+        spent = times.imports, times.load, times.first_fit - fit, fit
         cache = f" ({cell.compile_cache} cache)" if cell.compile_cache else ""
         for order, (phase, seconds) in enumerate(zip(_PHASES, spent, strict=True)):
             about = {"fit": summary.label(cell) + cache, "phase": phase, "order": order}
@@ -76,20 +82,24 @@ def first_fit_chart(summary: Summary, study: str) -> Chart | None:
 
 
 def _timed(summary: Summary, study: str) -> list[CellResult]:
-    """In the run's order, which puts stock beside tuned and CPU beside GPU."""
+    """Return a study's timed cells at its largest size.
+
+    They keep the run's order, which puts stock beside tuned and CPU beside GPU.
+    """
     return [cell for cell in summary.top_rung(study) if cell.status == "passed"]
 
 
 def ladder_charts(summary: Summary) -> list[Chart]:
-    """One for each study and method."""
+    """Return a chart of time against the number of rows, for each study and method."""
     groups = defaultdict(list)
     for cell in summary.run.cells:
         if cell.status == "passed":
             groups[cell.study, cell.method].append(cell)
-    return [_chart(summary, *key, cells) for key, cells in groups.items()]
+    return [_ladder_chart(summary, *key, cells) for key, cells in groups.items()]
 
 
-def _chart(summary: Summary, study: str, method: str, cells: list[CellResult]) -> Chart:
+def _ladder_chart(summary: Summary, study: str, method: str, cells: list[CellResult]) -> Chart:
+    """Chart these cells' times against their rows, with a diamond where a GPU overtakes the CPU."""
     varied = varied_fields([cell.cell for cell in cells])
     points = [
         {
@@ -106,16 +116,16 @@ def _chart(summary: Summary, study: str, method: str, cells: list[CellResult]) -
     x = vega.log_number("rows", "rows (log scale)", rungs, padding=14)
     x["axis"] = {"values": rungs, "format": "~s"}
     times = [cell.steady * 1000 for cell in cells]
-    place = {
+    encoding = {
         "x": x,
         "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
         "color": vega.implementation_colours(cell.impl for cell in cells),
     }
-    several = len({point["variant"] for point in points}) > 1
-    line = place | ({"strokeDash": category("variant")} if several else {})
+    has_variants = len({point["variant"] for point in points}) > 1
+    line = encoding | ({"strokeDash": category("variant")} if has_variants else {})
     layers = [
         layer("line", line, strokeWidth=1.5),
-        layer("circle", place | {"tooltip": vega.tooltip("fit", "rows", "time")}, opacity=1),
+        layer("circle", encoding | {"tooltip": vega.tooltip("fit", "rows", "time")}, opacity=1),
     ]
     crossings = [
         {
@@ -128,6 +138,6 @@ def _chart(summary: Summary, study: str, method: str, cells: list[CellResult]) -
         if crossover.point and (crossover.cell.study, crossover.cell.method) == (study, method)
     ]
     if crossings:
-        ring = place | {"tooltip": vega.tooltip("impl", "crossover")}
-        layers.append(vega.on_rows(crossings, layer("point", ring, shape="diamond", size=160)))
+        marker = encoding | {"tooltip": vega.tooltip("impl", "crossover")}
+        layers.append(vega.on_rows(crossings, layer("point", marker, shape="diamond", size=160)))
     return chart(f"{study} {method}", points, *layers)

@@ -1,4 +1,4 @@
-"""Charts of one study's data, and of what was fitted to it."""
+"""Chart one study's data, and what was fitted to it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ _SMALLEST_EXCESS_LOSS = 1e-9  # So that a fit at the optimum has a place on a lo
 
 
 def study_charts(summary: Summary, name: str) -> Iterator[Chart]:
+    """Yield whichever charts a study has data for: observed rates, fitted curves and losses."""
     study = summary.run.studies[name]
     if study.hypothesis and study.rate_bins:
         yield from _observed(study.hypothesis, study.rate_bins)
@@ -25,14 +26,20 @@ def study_charts(summary: Summary, name: str) -> Iterator[Chart]:
 
 
 def representatives(summary: Summary, name: str) -> list[CellResult]:
-    """One verified fit of each method, which the rest are proven to match, and each wrong one."""
+    """Return the fits worth drawing: one verified fit of each method, and every wrong one.
+
+    The other verified fits are proven to match the one that is drawn.
+    """
     drawn = [cell for cell in summary.top_rung(name) if cell.diagnostics]
     verified = {cell.method: cell for cell in reversed(drawn) if cell.status == "passed"}
     return [*verified.values(), *(cell for cell in drawn if cell.status == "failed")]
 
 
 def _rates(bins: Bins) -> list[dict[str, Any]]:
-    """Of class 1 alone if there are two. The halves keep the logit of an empty bin finite."""
+    """Return each bin's observed rate and logit for each class, or for class 1 if there are two.
+
+    Adding 0.5 to the counts keeps the logit of an empty bin finite.
+    """
     return [
         {
             "x": x,
@@ -47,7 +54,7 @@ def _rates(bins: Bins) -> list[dict[str, Any]]:
 
 
 def _axes(hypothesis: Hypothesis) -> tuple[Spec, Spec]:
-    """The x encoding, and the colour of observed points."""
+    """Return the x encoding, and the colour encoding of observed points."""
     x = {
         "x": number(
             "x",
@@ -63,6 +70,7 @@ def _axes(hypothesis: Hypothesis) -> tuple[Spec, Spec]:
 
 
 def _observed(hypothesis: Hypothesis, bins: Bins) -> Iterator[Chart]:
+    """Yield charts of the observed rates, on the probability scale and on the logit scale."""
     x, colour = _axes(hypothesis)
     for field, scale, axis in (
         ("rate", "probability", "share of rows"),
@@ -77,6 +85,7 @@ def _observed(hypothesis: Hypothesis, bins: Bins) -> Iterator[Chart]:
 
 
 def _curves(summary: Summary, name: str, hypothesis: Hypothesis, bins: Bins) -> Chart:
+    """Chart the fitted probabilities, and any rival study's, over the observed rates."""
     study = summary.run.studies[name]
     curves: dict[str, Sequence[Sequence[float | None]]] = {}
     line_colours, palette = {}, cycle(vega.PALETTE)
@@ -95,9 +104,9 @@ def _curves(summary: Summary, name: str, hypothesis: Hypothesis, bins: Bins) -> 
         for label, rate in _by_class(rates)
     ]
     x, colour = _axes(hypothesis)
-    place = x | {"y": number("rate", "probability; dots are observed")}
+    position = x | {"y": number("rate", "probability; dots are observed")}
     binary = hypothesis.classes == 2
-    line = place | {"strokeDash": category("fit")}
+    line = position | {"strokeDash": category("fit")}
     line |= {"color": vega.colours("fit", line_colours)} if binary else colour
     if binary:
         dashes = [[1, 0], *[[6, 4]] * (len(curves) - 1)]
@@ -106,18 +115,22 @@ def _curves(summary: Summary, name: str, hypothesis: Hypothesis, bins: Bins) -> 
     return chart(
         f"Fitted over {len(bins.x)} bins",
         rows,
-        vega.on_rows(_rates(bins), layer("circle", place | colour, size=22, opacity=0.9)),
+        vega.on_rows(_rates(bins), layer("circle", position | colour, size=22, opacity=0.9)),
         layer("line", line, strokeWidth=2),
     )
 
 
 def _by_class(rates: Sequence[float | None]) -> list[tuple[int, float | None]]:
-    """A stored curve leaves class 0 out."""
+    """Pair a stored curve's rates with their classes.
+
+    A stored curve leaves class 0 out, so it is restored if there are more than two classes.
+    """
     first = [(0, 1 - sum(rate or 0 for rate in rates))] if len(rates) > 1 else []
     return [*first, *enumerate(rates, start=1)]
 
 
 def _losses(summary: Summary, name: str) -> Chart | None:
+    """Chart each fit's loss by epoch, above the optimum's if that is known. None if it is empty."""
     optimum = summary.run.studies[name].optimum_loss
     rows = [
         {
@@ -136,7 +149,7 @@ def _losses(summary: Summary, name: str) -> Chart | None:
         return None
     names = sorted({str(row["impl"]) for row in rows})
     title = "mean loss" if optimum is None else "mean loss above the optimum's"
-    place = {
+    position = {
         "x": number("epoch", "epoch", padding=10, nice=False) | {"axis": {"tickMinStep": 1}},
         "y": vega.log_number("loss", title, [cast(float, row["loss"]) for row in rows], padding=10),
     }
@@ -158,6 +171,6 @@ def _losses(summary: Summary, name: str) -> Chart | None:
     return chart(
         "Loss by epoch: rings nest where sgd fits agree",
         rows,
-        layer("line", place | line, strokeWidth=1),
-        layer("point", place | ring, strokeWidth=1.3, opacity=1),
+        layer("line", position | line, strokeWidth=1),
+        layer("point", position | ring, strokeWidth=1.3, opacity=1),
     )
