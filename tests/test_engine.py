@@ -117,6 +117,8 @@ class TestAPythonFunction:
             samefit.sweep(impl=by_hand, out=None)
         run = samefit.run(impl=by_hand, rows=500, out=tmp_path)
         assert "was a Python object" in samefit.replay(run.path).cells[0].reason
+        again = samefit.compare(run.path, "current", impl=[by_hand], out=None)
+        assert (again.cells[0].bit_identical, again.command) == (True, None)
 
 
 @pytest.mark.parametrize(
@@ -179,4 +181,43 @@ def test_importing_samefit_does_no_work_in_advance():
     )
     assert (
         subprocess.check_output([sys.executable, "-c", script], text=True) == "['samefit.errors']\n"
+    )
+
+
+@pytest.mark.parametrize(
+    "line", ["toy classic", "classic toy", "toy current --impl classic", "reports toy"]
+)
+def test_a_side_keeps_its_mode_beside_one_that_has_only_one(install, samefit_command, line):
+    install(toy="toys:TOY", classic="toys:MLE_ONLY")
+    samefit_command("run logistic --impl classic --rows 500")
+    line = f"compare {line} logistic --method mle --rows 500 --budget 0.1 --json"
+    [cell] = json.loads(samefit_command(line)[1])["cells"]
+    modes = {cell[role]["impl"]: cell[role]["mode"] for role in ("base", "new")}
+    assert modes == {"toy": "tuned", "classic": "stock"}
+
+
+def test_replay_runs_the_stored_file_and_compare_the_one_that_is_here(tmp_path, monkeypatch):
+    for folder, fault in (("then", ""), ("now", "rate /= 2")):
+        (tmp_path / folder).mkdir()
+        write_function(tmp_path / folder / "own.py", each_step=fault)
+    monkeypatch.chdir(tmp_path / "then")
+    stored = samefit.run(impl="own.py:fit", rows=500, out=tmp_path).path
+    monkeypatch.chdir(tmp_path / "now")
+    assert samefit.replay(stored).cells[0].verdict == "bit-identical"
+    assert samefit.compare(stored, "current", out=None).cells[0].wrong == "new"
+
+
+def test_sides_that_agree_but_cannot_be_checked_have_no_verdict(samefit_command):
+    name = write_function("own.py", each_step="assert rate == 0.4")
+    assert samefit_command(f"diff {name} {name} --rows 500")[0] == ExitStatus.NO_VERDICT
+
+
+def test_compare_says_when_each_side_is_right_by_a_formula_of_its_own(install):
+    install(usual="toys:TOY", other="toys:OTHER_EPSILON")
+    options = {"optimizer": "adam", "epsilon": 1e-3, "rows": 500, "budget": 0.1, "out": None}
+    [cell] = samefit.compare("usual", "other", "logistic", method="sgd", **options).cells
+    assert (cell.answer, cell.wrong, "own documented formula" in cell.reason) == (
+        "changed",
+        None,
+        True,
     )

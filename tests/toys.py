@@ -93,6 +93,7 @@ class SumsItsLoss(ToyBackend):
 PLAIN_SGD = Implementation("tests.toys:ToyBackend", ("numpy",), modes=("stock", "tuned"))
 TOY = replace(PLAIN_SGD, optimizers=OPTIMIZERS, has_l2=True, parts=EVERY_PART)
 MLE_ONLY = replace(TOY, methods=("mle",), modes=("stock",), devices=("cpu",), dtypes=("float64",))
+OTHER_EPSILON = replace(TOY, epsilon_places={"adam": "inside"})
 SUMS_ITS_LOSS = replace(TOY, backend="tests.toys:SumsItsLoss")
 ABSENT = replace(TOY, packages=("numpy", "no_such_framework"))
 BROKEN = replace(TOY, backend="no_such_module:Backend")

@@ -29,6 +29,11 @@ def no_progress(step: str) -> None:
     """Report nothing. This is the default wherever a `Progress` function is taken."""
 
 
+def is_python_object(impl: object) -> bool:
+    """Return whether this is a function that was passed in Python, or the label of one: `fit()`."""
+    return callable(impl) or str(impl).endswith("()")
+
+
 def kind_of(device: str) -> str:
     """Return a device's name without its number: "gpu" for "gpu:1"."""
     return device.partition(":")[0]

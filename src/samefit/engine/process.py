@@ -123,7 +123,8 @@ class Worker:
         Raises CellError if the request fails, or the worker crashes or hangs.
         """
         assert self._process.stdin is not None
-        deadline = threading.Timer(self.timeout * fits, self._time_out)
+        self._seconds_allowed = self.timeout * fits
+        deadline = threading.Timer(self._seconds_allowed, self._time_out)
         deadline.start()
         try:
             wire.send(self._process.stdin, {"request": request, **arguments})
@@ -205,7 +206,9 @@ class Worker:
             stack = self._log.with_name(STACK_FILE)
             dumped = stack.read_text(errors="replace") if stack.exists() else ""
             places = describe_places(reversed(re.findall(r'File "(.*)", line (\d+)', dumped)))
-            late = f"timed out after {self.timeout:g} s; if the fit is just slow, raise --timeout"
+            late = (
+                f"timed out after {self._seconds_allowed:g} s; if it is just slow, raise --timeout"
+            )
             return CellError("\n".join([late, *places]))
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         kind: type[CellError] = CrashError

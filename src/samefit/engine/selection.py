@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
 from pathlib import Path
@@ -19,6 +19,7 @@ from samefit.cell import (
     MODES,
     PRECISIONS,
     Cell,
+    is_python_object,
     kind_of,
 )
 from samefit.contract import Implementation
@@ -51,9 +52,23 @@ MAX_RUNGS = 20  # The most numbers of rows that one run may fit.
 def cell_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of a job's arguments that choose cells, leaving out any that were not given."""
     given = {name: arguments.get(name) for name in CELL_OPTIONS}
+    if given["impl"] is not None:
+        given["impl"] = list(by_label(given["impl"]).values())
     return {
         name: value for name, value in given.items() if value is not None and value is not False
     }
+
+
+def by_label(given: Implementations) -> dict[str, str | Function]:
+    """Return the implementations and functions that a user named, by the labels of their cells."""
+    is_one = callable(given) or isinstance(given, str | os.PathLike)
+    chosen: dict[str, str | Function] = {}
+    for item in cast(Iterable[Any], [given] if is_one else given):
+        for each in [item] if callable(item) else split_names(item):
+            label = functions.label_of(each)
+            if chosen.setdefault(label, each) != each:
+                raise UsageError(f"two different functions are called {label}; rename one.")
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -111,7 +126,7 @@ class Selection:
         if self.precision not in {cell.precision for cell in cells}:
             notes.append("--precision tf32 changed nothing: it is for float32 sgd on a GPU")
         if self.deterministic and not any(cell.deterministic for cell in cells):
-            notes.append("--deterministic changed nothing: these implementations have no switch")
+            notes.append("--deterministic changed nothing: these implementations lack it")
         for name in self.study_changes:
             method = "bayes" if name == "prior_sd" else "sgd"
             if method not in self.methods:
@@ -209,8 +224,16 @@ def select(
     return selection
 
 
-def tasks_of_run(run: Run, cells: Sequence[Cell]) -> list[Task]:
-    """Return the tasks that fit some cells of a stored run again, with that run's settings."""
+def tasks_of_run(
+    run: Run, cells: Sequence[Cell], *, impl: Implementations = (), from_here: bool = False
+) -> list[Task]:
+    """Return the tasks that fit some cells of a stored run again, with that run's settings.
+
+    A function's file is the one that the run used, if that still exists. With `from_here`, a file
+    of that name in the working directory comes first, since that is today's code. `impl` supplies
+    the functions that were Python objects.
+    """
+    given = by_label(impl)
     sources = {}
     for name in dict.fromkeys(cell.study for cell in cells):
         stored = run.studies.get(name)
@@ -218,10 +241,15 @@ def tasks_of_run(run: Run, cells: Sequence[Cell]) -> list[Task]:
         source = source.with_changes(checked_changes(run.study_changes))
         sources[name] = source.as_stored(stored) if stored else source
     load = cache(find_implementation)
+    modes = cast(list[str], run.options.get("mode") or ["tuned"])
     tasks = []
     for cell in cells:
         try:
-            tasks.append(Task(cell, load(_as_stored(run, cell)), sources[cell.study]))
+            implementation = load(given.get(cell.impl) or _as_stored(run, cell, from_here))
+            # Its cells are all `stock`, whatever the other side of a comparison should run.
+            has_one_mode = len(implementation.modes) == 1
+            asked = replace(cell.setup, mode=modes[-1]) if has_one_mode else None
+            tasks.append(Task(cell, implementation, sources[cell.study], asked=asked))
         except UsageError as error:
             tasks.append(
                 Task(cell, Implementation("", ()), sources[cell.study], why_unavailable=str(error))
@@ -237,7 +265,7 @@ def narrow(cells: Iterable[Cell], run: Run, options: Mapping[str, Any]) -> list[
     changes = checked_changes({name: options.get(name) for name in STUDY_OPTIONS})
     parsers: dict[str, Callable[[Any], Collection[object]]] = {
         "studies": split_names,
-        "impl": split_names,
+        "impl": by_label,
         "method": lambda given: _choose("method", given, EVERY_METHOD),
         "mode": lambda given: _choose("mode", given, MODES),
         "device": checked_devices,
@@ -274,14 +302,18 @@ def split_names(given: Name | Iterable[Name]) -> list[str]:
     return [name.strip() for name in names if name.strip()]
 
 
-def _as_stored(run: Run, cell: Cell) -> str:
+def _as_stored(run: Run, cell: Cell, from_here: bool) -> str:
     """Return how to find a stored cell's implementation, from whatever folder this is."""
-    if cell.impl.endswith("()"):
+    if is_python_object(cell.impl):
         raise UsageError(f"{cell.impl} was a Python object, which a stored run does not hold.")
     worker = run.worker_of(cell)
-    if functions.is_function(cell.impl) and worker and not functions.locate(cell.impl)[0].exists():
-        return worker.switches.get(FUNCTION_VARIABLE, cell.impl)
-    return cell.impl
+    if not (worker and FUNCTION_VARIABLE in worker.switches):
+        return cell.impl
+    names = [worker.switches[FUNCTION_VARIABLE], cell.impl]
+    found = (
+        name for name in names[:: -1 if from_here else 1] if functions.locate(name)[0].exists()
+    )
+    return next(found, cell.impl)
 
 
 def _implementations(given: Implementations) -> dict[str, Implementation]:
@@ -290,14 +322,7 @@ def _implementations(given: Implementations) -> dict[str, Implementation]:
     if given is None:
         every = {name: registry.load_implementation(name) for name in installed}
         return {name: each for name, each in every.items() if each.runs_by_default}
-    is_one = callable(given) or isinstance(given, str | os.PathLike)
-    chosen: dict[str, Any] = {}
-    for item in cast(Iterable[Any], [given] if is_one else given):
-        for each in [item] if callable(item) else split_names(item):
-            label = functions.label_of(each)
-            if chosen.setdefault(label, each) != each:
-                raise UsageError(f"two different functions are called {label}; rename one.")
-    if not chosen:
+    if not (chosen := by_label(given)):
         raise UsageError(f"no implementation was named. Choose from: {', '.join(installed)}.")
     return {label: find_implementation(each) for label, each in chosen.items()}
 

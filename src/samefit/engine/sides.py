@@ -88,16 +88,21 @@ def parse_side(given: SideName, *, names_first: bool = False) -> Side:
     )
 
 
-def implementations_for(sides: Sequence[Side]) -> list[str | Function] | None:
+def implementations_for(
+    sides: Sequence[Side], named: list[str | Function] | None = None
+) -> list[str | Function] | None:
     """Return the implementations that some sides concern, or None for all the usual ones.
 
     A change of JAX calls for no TensorFlow, while a change of NumPy concerns them all.
     """
-    if all(side.impl for side in sides):
-        # An implementation is preferred, as a function would limit both sides to its one mode.
-        return [
-            min((side.impl for side in reversed(sides) if side.impl), key=functions.is_function)
-        ]
+    own = [side.impl for side in reversed(sides) if side.impl]
+    if len(own) == len(sides):
+        if named:
+            raise UsageError("each side is an implementation, so --impl has nothing to choose.")
+        # The cells are those of the side that has more modes, so that none of them is left out.
+        return [max(own, key=lambda each: len(find_implementation(each).modes))]
+    if named:
+        return named
     changed = {canonicalize_name(each.name) for side in sides for each in side.requirements}
     if not changed:
         return None

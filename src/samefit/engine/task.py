@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from samefit.cell import Cell, kind_of
+from samefit.cell import Cell, Setup, kind_of
 from samefit.contract import Implementation
 from samefit.engine import registry
 from samefit.engine.launch import HERE, Origin
@@ -22,6 +22,7 @@ class Task:
             for is missing, the cell is an error; otherwise it is only skipped.
         why_unavailable: Why its implementation could not be loaded, if a stored run names one that
             has gone.
+        asked: The mode and arithmetic that the user asked for, if the cell may have others.
     """
 
     cell: Cell
@@ -31,6 +32,7 @@ class Task:
     impl_was_named: bool = True
     device_was_named: bool = True
     why_unavailable: str | None = None
+    asked: Setup | None = None
 
     @property
     def plain(self) -> Self:
@@ -43,15 +45,18 @@ class Task:
         If the implementation lacks the cell's mode, TF32 or determinism, it runs all the same. The
         new cell then names what is really done.
         """
-        cell, modes, choices = self.cell, implementation.modes, implementation.choices
+        asked = self.asked or self.cell.setup
+        modes, choices = implementation.modes, implementation.choices
         cell = replace(
-            cell,
+            self.cell,
             impl=name,
-            mode=cell.mode if cell.mode in modes else modes[0],
-            precision=cell.precision if "tf32" in choices else "full",
-            deterministic=cell.deterministic and "deterministic" in choices,
+            mode=asked.mode if asked.mode in modes else modes[0],
+            precision=asked.precision if "tf32" in choices else "full",
+            deterministic=asked.deterministic and "deterministic" in choices,
         )
-        return replace(self, cell=cell, implementation=implementation, why_unavailable=None)
+        return replace(
+            self, cell=cell, implementation=implementation, why_unavailable=None, asked=asked
+        )
 
     def why_not_applicable(self) -> str | None:
         """Return the reason to skip this cell, whatever is installed, if there is one."""

@@ -117,7 +117,7 @@ def diff(
             dtype=task.cell.dtype,
             recipe=str(recipe or ""),
             steps=oracle.workload.steps,
-            command=None if any(map(callable, (a, b, impl))) else command,
+            command=command,
         )
         store.reserve(record, out)
         first, second = _open(sides, task, session, progress)
@@ -141,15 +141,10 @@ def _choose_task(sides: list[Side], study: Name, options: dict[str, Any]) -> Tas
         raise UsageError(
             "a stored run holds no steps to follow; try `samefit compare` or `replay`."
         )
-    if "impl" in options and all(side.impl for side in live):
-        raise UsageError(
-            "each side is an implementation, so there is nothing for --impl to choose."
-        )
     # So `diff train.py:fit main` follows that function at both revisions.
-    defaults: dict[str, Any] = {
-        "device": "cpu",
-        "impl": implementations_for([side for side in live if side.impl] or live),
-    }
+    named = options.get("impl")
+    deciding = live if named else [side for side in live if side.impl] or live
+    defaults: dict[str, Any] = {"device": "cpu", "impl": implementations_for(deciding, named)}
     tasks = select(study, method="sgd", **defaults | options).tasks
     for name in ("study", "impl", "mode", "device", "dtype", "rows"):
         if len(values := dict.fromkeys(str(getattr(task.cell, name)) for task in tasks)) > 1:
@@ -189,11 +184,13 @@ def _verify_both(record: Diff, a: Runner, b: Runner) -> None:
                 checker = oracle.checker(runner.pinned(), loaded)
                 failure = checker.verify(checker.fit()).failure
         except (CellError, NotApplicableError) as error:
+            record.same = None
             record.explanation += f"\nIt is not known whether {runner.label} is right: {error}"
             continue
         if failure:
             wrong[role] = f"But {runner.label} is wrong: {failure}."
     if wrong:
+        record.same = True
         record.wrong = "both" if len(wrong) == 2 else "a" if "a" in wrong else "b"
         advice = "To see why, diff one of them against the reference."
         record.explanation = "\n".join([record.explanation, *dict.fromkeys(wrong.values()), advice])

@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
-from samefit.cell import Status
+from samefit.cell import Status, is_python_object
 from samefit.errors import ExitStatus
 
 FORMAT = 1
@@ -127,9 +127,14 @@ def tally(words: Iterable[str], order: Sequence[str] = get_args(Status)) -> str:
     return ", ".join(f"{counts[word]} {word}" for word in listed if word in counts)
 
 
-def command_line(words: Iterable[str], options: Mapping[str, object]) -> str:
-    """Return the command that repeats a job, given the keywords of its Python function."""
+def command_line(words: Iterable[str], options: Mapping[str, Any]) -> str | None:
+    """Return the command that repeats a job, given the keywords of its Python function.
+
+    There is none if a side or an implementation was a Python object.
+    """
     options = dict(options)
+    if any(map(is_python_object, [*(words := list(words)), *(options.get("impl") or ())])):
+        return None
     words = ["samefit", *words, *_as_words(options.pop("studies", None))]
     for name, value in sorted(options.items()):
         flag = "--" + name.replace("_", "-")

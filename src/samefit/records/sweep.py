@@ -96,7 +96,7 @@ class Sweep(StoredRecord):
 
     kind = "sweep"
 
-    command: str
+    command: str | None
     seeds: int
     resumed: int = 0
     terms: dict[str, list[str]] = field(default_factory=dict)

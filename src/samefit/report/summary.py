@@ -143,7 +143,7 @@ class Summary:
         ]
 
     @property
-    def command(self) -> str:
+    def command(self) -> str | None:
         """The command line that repeats the run."""
         options: dict[str, object] = dict(self.run.options)
         options["impl"] = options.get("impl") or self._implementations_that_ran

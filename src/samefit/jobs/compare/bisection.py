@@ -15,7 +15,7 @@ from samefit.cell import (
     no_progress,
 )
 from samefit.engine.environments import releases_between
-from samefit.engine.selection import Implementations, Names, Rows, cell_options
+from samefit.engine.selection import Implementations, Names, Rows, by_label, cell_options
 from samefit.errors import InstallError, UsageError
 from samefit.jobs.compare.driver import compare
 from samefit.quantities import Number
@@ -111,8 +111,7 @@ def bisect(
         return Bisection(name, overall)
     finding, culprit = found
     narrowed = options | _options_for(culprit)
-    if callable(impl):  # A cell holds only the function's name, so pass the function itself.
-        narrowed["impl"] = impl
+    narrowed["impl"] = by_label(options.get("impl", ())).get(culprit.impl, culprit.impl)
     progress(f"listing the releases of {name}")
     between = releases_between(name, min(ends), max(ends))
     releases = [good, *map(str, between if ends[0] < ends[1] else between[::-1]), bad]

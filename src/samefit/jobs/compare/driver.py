@@ -138,7 +138,6 @@ def compare(
     command = command_line(
         ["compare", *(side.label for side in parsed_sides)], options | timing_options
     )
-    given_code = [base, new, *(impl if isinstance(impl, list | tuple) else [impl])]
 
     stored = [StoredSide(side.stored) if side.stored else None for side in parsed_sides]
     this_hardware = describe_machine().hardware
@@ -147,7 +146,7 @@ def compare(
         parsed_sides[0].label,
         parsed_sides[1].label,
         smallest_change,
-        None if any(map(callable, given_code)) else command,
+        command,
         hardware[1],
     )
     cores: set[int] = set()
@@ -210,11 +209,7 @@ def _sample(
 
 def _select_live(sides: list[Side], options: dict[str, Any]) -> Selection:
     """Choose the cells of two live sides, where the user has left that open."""
-    if "impl" in options and all(side.impl for side in sides):
-        raise UsageError(
-            "each side is an implementation, so there is nothing for --impl to choose."
-        )
-    defaults: dict[str, Any] = {"impl": implementations_for(sides)}
+    defaults: dict[str, Any] = {"impl": implementations_for(sides, options.get("impl"))}
     if any(side.impl and functions.is_function(side.impl) for side in sides):
         defaults |= {"studies": DEFAULT_STUDIES[0], "method": "sgd"}
         if not settings.gpu_is_required():
@@ -236,7 +231,7 @@ def _stored_tasks(runs: list[Run], options: dict[str, Any]) -> list[Task]:
         raise UsageError(f"the sides and the options have no cell in common: {contents}.")
     if len(runs) == 2:  # Nothing is fitted, so nothing need be installed.
         return [Task(cell, Implementation("", ())) for cell in cells]
-    return tasks_of_run(runs[0], cells)
+    return tasks_of_run(runs[0], cells, impl=options.get("impl", ()), from_here=True)
 
 
 def _describe(cells: list[Cell]) -> str:

@@ -248,6 +248,11 @@ class PairedCell:
         else:
             speed = self._judge_speed(self._rule) if self._rule and status == "passed" else None
             found |= {"reason": self._reason(speed), **_about_answers(base, new)}
+            if status == "passed" and found["answer"] == "changed" and self._has_two_oracles():
+                found["reason"] = (
+                    "each side is right by its own documented formula, but those differ; "
+                    "`samefit diff` with the same sides and options says how"
+                )
         if speed:
             busiest = max(self._seconds, key=len)
             found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
@@ -265,6 +270,11 @@ class PairedCell:
         jumps = next(iter(self._stored.values())).jumps(self.cell)
         speed = rule.on_runs(self._seconds[0], self._seconds[1], jumps)
         return replace(speed, verdict="inconclusive") if self._disturbed else speed
+
+    def _has_two_oracles(self) -> bool:
+        """Return whether the sides were judged by different definitions of the right answer."""
+        tasks = (side.task_for(self._task) for side in self._live.values())
+        return len({self._session.oracle(task) for task in tasks}) > 1
 
     def _fitted_other_data(self) -> bool:
         """Return whether a stored run fitted something else under the same name."""

@@ -118,7 +118,7 @@ def sweep(
     }
     record = Sweep(command_line(["sweep"], command_options), seeds)
     with Session(threads=threads, timeout=timeout) as session:
-        grid = Grid.of(options | {"seed": first_seed}, session, here=ray is None)
+        grid = Grid.of(options | {"seed": first_seed}, session, here=not ray)
         store.reserve(record, out)
         folder = record.path.parent if record.path else session.temporary_folder()
         journal = session.enter_context(Journal(folder / f"unfinished-{grid.identity()}.jsonl"))

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, Self
 
 import samefit
-from samefit.cell import Cell, Status
+from samefit.cell import Cell, Status, is_python_object
 from samefit.engine.launch import interpreter_for, versions_in
 from samefit.engine.runner import Runner
 from samefit.engine.selection import Selection, select, split_names
@@ -110,7 +110,7 @@ class Grid:
             raise UsageError(
                 f"a sweep measures estimates against the truth, which {cell.study} lacks."
             )
-        if cell.impl.endswith("()"):
+        if is_python_object(cell.impl):
             raise UsageError("a sweep's processes import the function, so name it as file.py:fit.")
         if source.study.is_table:
             self.notes.append(f"{cell.study} {_TABLE_NOTE}")
