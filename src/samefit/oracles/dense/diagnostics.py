@@ -1,4 +1,4 @@
-"""What the report draws of the data and the fits.
+"""Summarise the data and the fits, for the report's charts.
 
 These summaries are stored with a run, so that it can be reported on where its study is not
 installed. Bins hold equal counts of rows, in order of the first feature.
@@ -15,11 +15,12 @@ from samefit.records.run import Bins, Diagnostics, Threshold
 from samefit.study import Data, Scaling
 
 RATE_BINS, CURVE_BINS = 70, 50
+# If class 1 has less than this share of the rows, the fit is scored at each of these thresholds.
 _RARE, _THRESHOLDS = 0.2, (1.0, 0.5, 0.2, 0.1, 0.03)
 
 
 def observed_rates(problem: Problem, bins: int, scaling: Scaling | None) -> Bins | None:
-    """For each bin, its mean first feature and its count of each class, if there are classes."""
+    """Return each bin's mean first feature and count of each class, or None without classes."""
     if not problem.hypothesis.classes:
         return None
     centre, scale = (scaling.centres[0], scaling.scales[0]) if scaling else (0, 1)
@@ -32,7 +33,7 @@ def observed_rates(problem: Problem, bins: int, scaling: Scaling | None) -> Bins
 
 
 def fitted_curve(problem: Problem, weights: Array) -> list[list[float]]:
-    """For each of CURVE_BINS bins, the mean fitted probability of each class after the first."""
+    """Return the mean fitted probability of each class but the first, in `CURVE_BINS` bins."""
     return _rounded(
         [
             network.predictions(problem.hypothesis, weights, problem.x[rows])[1:].mean(axis=1)
@@ -42,12 +43,16 @@ def fitted_curve(problem: Problem, weights: Array) -> list[list[float]]:
 
 
 def mean_loss(problem: Problem, weights: Array) -> float:
+    """Return the mean loss over the problem's rows, without any penalty."""
     deviance = network.deviance(problem.hypothesis, weights, Data(problem.x, problem.y))
     return deviance / (2 * len(problem.y))
 
 
 def describe_fit(problem: Problem, path: Array) -> Diagnostics | None:
-    """`loss_by_epoch` begins with the starting weights, and is empty for `mle`."""
+    """Summarise a fit for the report, or return None if its final weights are not finite.
+
+    The result's `loss_by_epoch` begins at the starting weights, and is empty for `mle`.
+    """
     if not np.isfinite(path[-1]).all():
         return None
     path = path.astype(np.float64)
@@ -66,7 +71,10 @@ def describe_fit(problem: Problem, path: Array) -> Diagnostics | None:
 
 
 def _thresholds(problem: Problem, weights: Array) -> list[Threshold]:
-    """Where class 1 is rare, accuracy misleads, and what matters is the threshold."""
+    """Return the accuracy, recall and precision at several thresholds, if class 1 is rare.
+
+    Accuracy alone misleads there, and what matters is the choice of threshold.
+    """
     positive = problem.y == 1
     if problem.hypothesis.likelihood != "bernoulli" or not 0 < positive.mean() < _RARE:
         return []
@@ -74,16 +82,17 @@ def _thresholds(problem: Problem, weights: Array) -> list[Threshold]:
     return [
         Threshold(
             threshold,
-            accuracy=float(np.mean(called == positive)),
-            recall=float(called[positive].mean()),
-            precision=float(positive[called].sum() / max(1, called.sum())),
+            accuracy=float(np.mean(predicted == positive)),
+            recall=float(predicted[positive].mean()),
+            precision=float(positive[predicted].sum() / max(1, predicted.sum())),
         )
         for threshold in _THRESHOLDS
-        for called in [chances > threshold]
+        for predicted in [chances > threshold]
     ]
 
 
 def _bins(problem: Problem, count: int) -> list[Array]:
+    """Return the row numbers in each bin."""
     return np.array_split(np.argsort(problem.x[:, 0]), min(count, len(problem.y)))
 
 

@@ -1,4 +1,4 @@
-"""The oracle of `sgd` and `mle`: it holds the reference's answer, and applies the checks."""
+"""Judge the answers of `sgd` and `mle`, by computing the reference's and applying the checks."""
 
 import contextlib
 from collections.abc import Callable
@@ -31,6 +31,7 @@ from samefit.worker import wire
 
 _JITTERS = 5.5  # Standard deviations of SGD's own noise, so that chance never fails a claim.
 _CHAOS = "rounding alone moves where this recipe ends, so the fit is judged on its path"
+# Why a check is skipped when even the reference's own answer fails it, by method.
 _EXCUSES = {
     "sgd": "the recipe has not converged on these rows, so the fit is judged on its path",
     "mle": "too few rows for standard errors to hold, so the fit is judged on its optimum",
@@ -45,7 +46,10 @@ class NoOptimumError(NotApplicableError):
 
 
 class _Uncertainty(NamedTuple):
-    """Of the estimate. `jitter` is the part of `std_error` that SGD's own noise causes."""
+    """The uncertainty of the reference's estimate. It is empty if there is no covariance.
+
+    `jitter` is the part of `std_error` that SGD's own noise causes.
+    """
 
     covariance: Array | None = None
     std_error: Array = np.empty(0)
@@ -55,7 +59,12 @@ class _Uncertainty(NamedTuple):
 class DenseOracle(Oracle):
     """Judges every cell of one study and method, on one set of rows.
 
-    A study's claim must hold for `sgd` only if the recipe is `as_designed`, on its usual rows.
+    `as_designed` says that the recipe is the study's own. For `sgd`, the study's claim is required
+    to hold only with that recipe and the study's usual number of rows.
+
+    Attributes:
+        problem: The workload that each cell fits.
+        test_rows: Rows that no fit sees, on which predictions are compared.
     """
 
     name = "dense"
@@ -125,7 +134,7 @@ class DenseOracle(Oracle):
         try:
             return fisher_scoring(self._hypothesis, start, self._data)
         except CellError:
-            if self._method == "sgd":  # It is judged on its path, which needs no optimum.
+            if self._method == "sgd":  # An `sgd` fit is judged on its path, and needs no optimum.
                 return None
             raise
 
@@ -174,9 +183,14 @@ class DenseOracle(Oracle):
         is_function: bool = False,
         own_loss: Callable[[Array], float | None] = lambda weights: None,
     ) -> Verdict:
-        """Judge an outcome's path. `refit` runs the same cell on another problem.
+        """Apply every check to the path of a fit.
 
-        A function's path has NaN for the epochs that it does not show.
+        Args:
+            found: The path. A function's has NaN for the epochs that it does not show.
+            refit: Runs the same cell on another problem. Without it, there are no extra fits.
+            tf32: Whether matrix products may be in TF32, which widens the limits.
+            is_function: Whether the fit is a user's function.
+            own_loss: Returns the framework's own mean loss at some weights, for a study's claim.
         """
         hidden = np.isnan(found[:, 0]) & (np.arange(len(found)) < len(found) - 1) & is_function
         if not np.isfinite(found[~hidden]).all():
@@ -199,8 +213,8 @@ class DenseOracle(Oracle):
                 )
                 margin = max(margin, slack)
             predictions = Predictions(self._hypothesis, weights, self.test_rows)
-            last = ending.check_equivalence(predictions, self._expected_predictions, margin)
-            ends = [self._check_recovery(weights), last, *self._check_claim(found, own_loss)]
+            equivalence = ending.check_equivalence(predictions, self._expected_predictions, margin)
+            ends = [self._check_recovery(weights), equivalence, *self._check_claim(found, own_loss)]
             failed = [check.status == "failed" for check in (first, *ends)]
             if self._method == "sgd" and any(failed) and not failed[0]:
                 allowance = self.reference.allowance(found.dtype.name, tf32=tf32)
@@ -231,7 +245,10 @@ class DenseOracle(Oracle):
             )
 
     def _tolerance(self, dtype: str, precision: str, std_error: Array, deviance: float) -> Array:
-        """Return how far the checks let a right answer's estimate, or else its deviance, be off."""
+        """Return how far the checks let a right answer's estimate be off.
+
+        If the weights are not identified, there is no estimate, and this applies to the deviance.
+        """
         of_optimum = ending.OPTIMUM_TOLERANCE[dtype] * std_error
         if self._method == "mle":
             return of_optimum
@@ -247,7 +264,10 @@ class DenseOracle(Oracle):
         return np.maximum(of_path, of_optimum) if len(std_error) else of_path
 
     def figures(self, found: Array) -> list[Figure]:
-        """Of the claim. Too few rows may have no classical fit to draw."""
+        """Return the figures that illustrate the study's claim for this path.
+
+        There are none without a claim, or if the rows are too few to have a classical fit.
+        """
         with contextlib.suppress(TableError), np.errstate(all="ignore"):
             if self._claim:
                 return self._claim.figures(self._answer(found, lambda weights: None))
@@ -256,7 +276,10 @@ class DenseOracle(Oracle):
     def _allowing_for_rounding(
         self, ends: list[Check], predictions: Predictions, allowance: Allowance, margin: float
     ) -> list[Check]:
-        """Judge again the end of a fit that kept its path, by what rounding does to this fit."""
+        """Judge the final weights again, allowing for how far rounding moves this particular fit.
+
+        This is for a fit that passed the path check, but failed one of the checks in `ends`.
+        """
         rounded = [
             Predictions(self._hypothesis, weights, self.test_rows)
             for weights in allowance.rounded_ends()
@@ -276,6 +299,7 @@ class DenseOracle(Oracle):
 
     @property
     def _unit(self) -> float:
+        """One unit of the fitted response, in the data's own units."""
         return self._study.scaling.unit if self._study.scaling else 1.0
 
     @cached_property
@@ -283,6 +307,7 @@ class DenseOracle(Oracle):
         return network.dispersion(self._hypothesis, self.expected[-1], self._data)
 
     def _answer(self, found: Array, own_loss: Callable[[Array], float | None]) -> Answer:
+        """Wrap a path for the study's claim, with how far each estimate may be from the optimum."""
         slack = _JITTERS * self._uncertainty.jitter
         if self._method == "mle":
             slack = ending.OPTIMUM_TOLERANCE[found.dtype.name] * self._uncertainty.std_error
@@ -290,6 +315,7 @@ class DenseOracle(Oracle):
         return Answer(found, estimate, slack, lambda: own_loss(found[-1]))
 
     def _check_claim(self, found: Array, own_loss: Callable[[Array], float | None]) -> list[Check]:
+        """Return the check of the study's claim in a list, which is empty if it has no claim."""
         if not self._claim:
             return []
         if self._has_optimum and (self._uncertainty.covariance is None or self.optimum is None):
@@ -313,7 +339,10 @@ class DenseOracle(Oracle):
         return Predictions(self._hypothesis, self.expected[-1], self.test_rows)
 
     def _is_rival_maximum(self, weights: Array) -> bool:
-        """On few rows, a network can have several maxima that the data cannot tell apart."""
+        """Return whether the weights are at another maximum, which fits as well as the reference's.
+
+        On few rows, a network can have several maxima that the data cannot tell apart.
+        """
         if not (self._is_distant(weights) and self._fits_as_well(weights)):
             return False
         if covariance(self._hypothesis, weights, self._data) is None:
@@ -322,11 +351,15 @@ class DenseOracle(Oracle):
         return nearest is None or self._is_distant(nearest)
 
     def _is_distant(self, weights: Array) -> bool:
+        """Return whether any estimate is over a tenth of a standard error from the reference's."""
         ours, theirs = (estimate_of(self._hypothesis, w) for w in (self.expected[-1], weights))
         return bool((np.abs(theirs - ours) > 0.1 * self._uncertainty.std_error).any())
 
     def _fits_as_well(self, weights: Array) -> bool:
-        """The likelihood-ratio test against the optimum, which without one rejects nothing."""
+        """Return whether a likelihood-ratio test against the optimum accepts these weights.
+
+        If there is no optimum, it accepts any.
+        """
         if self.optimum is None:
             return True
         deviance, best = (
@@ -357,9 +390,9 @@ class DenseOracle(Oracle):
         return check
 
     def _right_answers_miss(self, truth: Array, spread: Array) -> bool:
-        """Whether even the reference misses the region, though the data bear the truth out."""
+        """Return whether even the reference fails `recovery`, though the data support the truth."""
         expected = estimate_of(self._hypothesis, self.expected[-1])
         if ending.check_recovery(expected, truth, spread, self._freedom).status == "passed":
             return False
-        # The likelihood ratio keeps its level on far fewer rows than the normal approximation.
+        # The likelihood-ratio test stays valid on far fewer rows than the normal approximation.
         return self._fits_as_well(weights_of(self._hypothesis, truth))

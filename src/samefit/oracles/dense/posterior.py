@@ -1,4 +1,4 @@
-"""The oracle of `--method bayes`: are these draws from the right posterior?
+"""Judge the draws of `--method bayes`, by testing that they come from the right posterior.
 
 The `converged` check asks that the chains agree, mix well and never diverge, by ArviZ's statistics.
 Chains can still converge on the wrong density, so the `posterior` check tests Stein's identities:
@@ -24,23 +24,28 @@ from samefit.study import Data, Study
 
 POSTERIOR = "posterior"
 
-_LIMIT = 6  # Monte Carlo errors, so that chance never fails a run.
-_MAX_LOGITS, _MIN_DRAWS = 100_000_000, 100  # On many rows, the chains are thinned.
+_LIMIT = 6  # In Monte Carlo standard errors. It is wide so that chance never fails a run.
+# On many rows, the chains are thinned to bound the work, but aim to keep this many draws each.
+_MAX_LOGITS, _MIN_DRAWS = 100_000_000, 100
 _BLOCK_LOGITS = 2**16
 _TOLERANCE_IN_SDS = 0.25  # Five Monte Carlo errors of a mean, at the least ESS that passes.
 
 
 def with_prior(problem: Problem, to_terms: Array, prior_sd: float, seed: int) -> Problem:
-    """Normal priors on the terms that users see, which `to_terms` makes of an estimate."""
+    """Return the problem with normal priors, and with the sampler's seed and number of draws.
+
+    The priors are on the terms that users see. `to_terms` maps a fitted estimate to those.
+    """
     rows = len(problem.y)
     penalty = to_terms.T @ to_terms / (prior_sd**2 * rows)
     return replace(problem, penalty=penalty, draws=draws_for(rows * len(penalty)), seed=seed)
 
 
 class PosteriorOracle(Oracle):
-    """Judges a path that holds each chain's draws in turn.
+    """Judges the draws of a Bayesian logistic regression.
 
-    `to_terms` is the matrix that takes fitted weights to the terms that users see.
+    The path holds each chain's draws in turn. `to_terms` is the matrix that takes fitted weights to
+    the terms that users see.
     """
 
     name = "posterior"
@@ -57,13 +62,14 @@ class PosteriorOracle(Oracle):
 
     @classmethod
     def of(cls, study: Study, *, seed: int, rows: int) -> "PosteriorOracle":
+        """Draw a study's rows, add its prior, and return the oracle of that problem."""
         problem, _ = draw_problem(study, "bayes", seed=seed, rows=rows)
         trials = None if study.trials == 1 else np.full(rows, float(study.trials))
         problem = with_prior(replace(problem, trials=trials), study.units[0], study.prior_sd, seed)
         return cls(problem, study.units[0])
 
     def draws_of(self, found: Array) -> Array:
-        """In users' terms, shaped (terms, chains, draws)."""
+        """Return a path's draws in the terms that users see, shaped (terms, chains, draws)."""
         return np.tensordot(self._to_terms, self._estimates(found), axes=1)
 
     def check(self, found: Array, divergences: int = 0) -> Verdict:
@@ -73,7 +79,7 @@ class PosteriorOracle(Oracle):
         with np.errstate(all="ignore"):
             posterior = _describe_draws(self.draws_of(found), divergences)
             checks = check_chains(posterior), self._check_density(self._estimates(found))
-        ess = tuple(it or 0.0 for it in posterior.ess)
+        ess = tuple(size or 0.0 for size in posterior.ess)
         return Verdict(
             checks,
             tuple(posterior.mean),
@@ -95,10 +101,12 @@ class PosteriorOracle(Oracle):
         )
 
     def _estimates(self, found: Array) -> Array:
+        """Return a path's identified weights, shaped (weights, chains, draws)."""
         estimates = found.astype(float).T[self.problem.hypothesis.identified]
         return estimates.reshape(len(estimates), CHAINS, -1)
 
     def _check_density(self, estimates: Array) -> Check:
+        """Test Stein's identities, by how far from zero the means of their terms are."""
         kept = max(_MIN_DRAWS, _MAX_LOGITS // (CHAINS * len(self.problem.y)))
         weights = estimates[..., :: -(-estimates.shape[-1] // kept)].reshape(len(estimates), -1)
         centre = estimates.mean(axis=(1, 2))
@@ -116,14 +124,14 @@ class PosteriorOracle(Oracle):
         return within_limits(POSTERIOR, detail, {"distance": distance}, {"distance": _LIMIT})
 
     def _slopes(self, weights: Array) -> Array:
-        """The gradient of the log posterior at each column of `weights`."""
+        """Return the gradient of the log posterior at each column of `weights`."""
         slopes = -self._precision @ weights
         for design, successes, trials in self._blocks(weights.shape[1]):
             slopes += design.T @ (successes - trials * expit(design @ weights))
         return slopes
 
     def _hessian(self, weights: Array) -> Array:
-        """Of minus the log posterior."""
+        """Return the Hessian of the negative log posterior."""
         hessian = self._precision
         for design, _, trials in self._blocks(len(weights)):
             chances = expit(design @ weights[:, None])
@@ -132,10 +140,14 @@ class PosteriorOracle(Oracle):
 
     @property
     def _precision(self) -> Array:
+        """The prior's precision matrix."""
         return len(self.problem.y) * np.asarray(self.problem.penalty)
 
     def _blocks(self, width: int) -> Iterator[tuple[Array, Array, Array | int]]:
-        """The design, successes and trials, in blocks that fit the cache at this `width`."""
+        """Yield the design matrix, successes and trials, in blocks of rows.
+
+        A block's product with `width` columns is small enough to stay in the cache.
+        """
         problem, size = self.problem, max(1, _BLOCK_LOGITS // width)
         for block in (slice(first, first + size) for first in range(0, len(problem.y), size)):
             trials = 1 if problem.trials is None else problem.trials[block, None]
@@ -149,17 +161,18 @@ _PICTURED_TERMS, _GRID_POINTS, _TRACE_POINTS = 21, 60, 125
 
 
 def statistics() -> Any:
+    """Return ArviZ's statistics for arrays, importing them on first use."""
     from arviz_stats.base import array_stats  # It takes over a second to import.
 
     return array_stats
 
 
 def _describe_draws(draws: Array, divergences: int) -> Posterior:
-    """`draws` is (terms, chains, draws)."""
+    """Summarise draws shaped (terms, chains, draws), with their convergence statistics."""
     _, chains, count = draws.shape
     pooled, arviz = draws.reshape(len(draws), -1), statistics()
     sds = pooled.std(axis=1, ddof=1)
-    # ArviZ takes a spread below 1e-15 for none, and a coefficient's units can make it so.
+    # ArviZ treats a spread below 1e-15 as zero, and a coefficient's units can make it that small.
     standard = (draws - pooled.mean(axis=1)[:, None, None]) / sds[:, None, None]
     return Posterior(
         chains,
@@ -173,11 +186,12 @@ def _describe_draws(draws: Array, divergences: int) -> Posterior:
         ess=arviz.ess(standard).tolist(),
         tail_ess=arviz.ess(standard, method="tail", prob=(0.05, 0.95)).tolist(),
         r_hat=arviz.rhat(standard).tolist(),
-        pictures=[_picture(it) for it in draws[:_PICTURED_TERMS]],
+        pictures=[_picture(term_draws) for term_draws in draws[:_PICTURED_TERMS]],
     )
 
 
 def check_chains(posterior: Posterior) -> Check:
+    """Check that the chains converged, by their R-hat, effective sample size and divergences."""
     r_hat = float(np.max(np.array(posterior.r_hat, float)))
     ess = float(np.min(np.array([*posterior.ess, *posterior.tail_ess], float)))
     detail = (
@@ -197,6 +211,7 @@ def check_chains(posterior: Posterior) -> Check:
 
 
 def _picture(draws: Array) -> Picture:
+    """Return a kernel density estimate and thinned traces of one term's draws."""
     width = draws.std() * draws.size**-0.2 or 1.0  # Scott's rule.
     low, high = np.quantile(draws, [0.0005, 0.9995])
     grid = np.linspace(low, high, _GRID_POINTS)
@@ -208,4 +223,5 @@ def _picture(draws: Array) -> Picture:
 
 
 def _short(values: Array) -> list[float]:
-    return [float(f"{it:.5g}") for it in values]
+    """Round to five significant digits, to keep the stored record small."""
+    return [float(f"{value:.5g}") for value in values]

@@ -1,4 +1,4 @@
-"""A dense `Study` as a source of workloads: its options, its limits, and what a run stores."""
+"""Adapt a dense `Study` to the engine: apply its options, make its oracles, and describe it."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -31,17 +31,18 @@ from samefit.recipe import (
 from samefit.records.run import CellResult, Rival, Run, StudyRecord, VerifiedClaim
 from samefit.study import Study
 
+# Limits on one `sgd` fit, over all its epochs: its steps, shuffled row numbers and stored weights.
 _MAX_STEPS = 20_000_000
-_MAX_ORDER, _MAX_PATH = 1_000_000_000, 100_000_000  # Row numbers and weights, over all epochs.
+_MAX_ORDER, _MAX_PATH = 1_000_000_000, 100_000_000
 
 
 @dataclass(frozen=True)
 class DenseSource(Source):
-    """A study, with any changes that the user asked for.
+    """A dense study, with any changes that the user asked for.
 
     Attributes:
-        study: With those changes.
-        original: Without them.
+        study: The study with those changes.
+        original: The study without them.
         find_study: Loads another study by name, for one that has a `rival`.
     """
 
@@ -64,7 +65,7 @@ class DenseSource(Source):
         study = self.study
         options = [name for name in STUDY_OPTIONS if name != "depth" or study.at_depth]
         shared = {name: getattr(study, name) for name in ("summary", "methods", "seed", "rows")}
-        vars(self).update(shared, options=options)
+        vars(self).update(shared, options=options)  # A frozen dataclass refuses plain assignment.
 
     def study_for(self, method: str, implementation: Implementation) -> Study:
         """Return the study, with its optimiser's formula as the implementation has it."""
@@ -92,8 +93,8 @@ class DenseSource(Source):
         study = self.original
         if "depth" in changes and study.at_depth:
             study = study.at_depth(changes["depth"])
-        of_recipe = {name: changes[name] for name in RECIPE_OPTIONS if name in changes}
-        recipe = with_changes(study.recipe, of_recipe)
+        recipe_changes = {name: changes[name] for name in RECIPE_OPTIONS if name in changes}
+        recipe = with_changes(study.recipe, recipe_changes)
         prior_sd = changes.get("prior_sd", study.prior_sd)
         return replace(self, study=replace(study, recipe=recipe, prior_sd=prior_sd))
 
@@ -181,6 +182,7 @@ class DenseSource(Source):
         return replace(result, diagnostics=diagnostics.describe_fit(oracle.problem, path))
 
     def _describe_rival(self, cell: Cell) -> Rival | None:
+        """Fit the study's rival, another model of the same rows, for the report to draw."""
         if not (name := self.study.rival):
             return None
         rival = DenseOracle(self.find_study(name), "mle", seed=cell.seed, rows=cell.rows)
@@ -192,7 +194,7 @@ class DenseSource(Source):
         return Rival(name, loss, diagnostics.fitted_curve(rival.problem, optimum))
 
     def _note_claim(self, described: StudyRecord, result: CellResult, oracle: DenseOracle) -> None:
-        """Store the claim's figures from a verified fit, by preference from one at the optimum."""
+        """Store the claim's figures from a verified fit, preferring an `mle` fit to any other."""
         was_tested = any((check.name, check.status) == (CLAIM, "passed") for check in result.checks)
         is_drawn = described.claim and described.claim.method in ("mle", result.method)
         if self.study.claim and was_tested and result.status == "passed" and not is_drawn:
@@ -200,7 +202,10 @@ class DenseSource(Source):
             described.claim = VerifiedClaim(statement, result.impl, result.method, figures)
 
     def _note_formula(self, run: Run, cell: Cell, oracle: DenseOracle) -> None:
-        """Where an optimiser cannot be set to the recipe's formula, say how far apart they lead."""
+        """Add a note if an implementation's optimiser cannot be set to the recipe's formula.
+
+        The note says how far apart the two formulas take the weights.
+        """
         usual, own = self.study.recipe, oracle.problem.recipe
         if own == usual:
             return
@@ -215,8 +220,11 @@ class DenseSource(Source):
 
 
 def _note_optimum(run: Run, cell: Cell, oracle: DenseOracle) -> None:
-    """Store the least loss. An oracle of `mle` already has it, so wait for one if one is coming."""
+    """Store the loss at the optimum.
+
+    An `mle` oracle finds the optimum anyway, so this is left to one if the run includes `mle`.
+    """
     described, methods = run.studies[cell.study], run.options.get("method")
-    is_coming = cell.method != "mle" and isinstance(methods, list) and "mle" in methods
-    if described.optimum_loss is None and not is_coming and oracle.optimum is not None:
+    left_to_mle = cell.method != "mle" and isinstance(methods, list) and "mle" in methods
+    if described.optimum_loss is None and not left_to_mle and oracle.optimum is not None:
         described.optimum_loss = diagnostics.mean_loss(oracle.problem, oracle.optimum)

@@ -1,7 +1,8 @@
-"""How far rounding may move each weight from the reference's replay.
+"""Work out how far rounding may move each weight from the reference's replay.
 
-Most fits meet a tolerance that follows from their dtype. For the rest, the reference repeats the
-fit with errors of that dtype's size, to measure what this fit makes of them.
+Most fits meet the *usual* tolerance, which follows from their dtype. For the rest, the reference
+repeats the fit with errors of that dtype's size, to measure how much this fit amplifies them. How
+far those replays move from the exact one is their *drift*.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ import numpy as np
 from samefit.hypothesis import Array, Hypothesis
 from samefit.oracles.dense.reference.descent import Descent, RoundingDescent
 
-# Honest float32 fits stay within 1e-5, while nearly every skipped batch leaves more than 2e-5.
+# Right float32 fits stay within 1e-5, while nearly every skipped batch leaves more than 2e-5.
 # float64 has 5e8 times less rounding, and room for the reference's own.
 # TF32 keeps ten bits of each factor; at worst, truncating the rest moves a path by 2e-3.
 TOLERANCE = {"float32": 2e-5, "float64": 1e-12, "tf32": 5e-3}
@@ -20,10 +21,11 @@ _TF32_ROUNDING = 2**-10
 USUAL_WEIGHT, _USUAL_MOVEMENT = 4, 0.02
 DRIFT_FACTOR = 10  # Rounding is random, so a cell may drift further than a few replays did.
 _FEW_REPLAYS, MANY_REPLAYS = 4, 16
-# More replays will not excuse a gap of this many allowances. Amplified errors have long tails.
+# More replays will not explain a gap of this many times the limit. Amplified errors have long
+# tails, so the bound is much higher for them.
 _HOPELESS, _HOPELESS_IF_AMPLIFIED = 1.5, 1000
-_CHAOTIC = 100  # In usual tolerances.
-_DECISIVE = 0.1  # A check shows something where it allows at most this share of a movement.
+_CHAOTIC = 100  # A drift of more than this many usual tolerances counts as chaos.
+_DECISIVE = 0.1  # A check is evidence only if its limit is at most this share of a weight's move.
 
 Descend = Callable[..., Descent]  # Makes a descent from a problem.
 
@@ -36,9 +38,10 @@ def limits_of(dtype: str, *, tf32: bool = False) -> tuple[float, float]:
 
 
 def centred(hypothesis: Hypothesis, difference: Array) -> Array:
-    """Remove from a difference of packed weights what changes no prediction.
+    """Remove from a difference of packed weights the part that changes no prediction.
 
-    That is a shift of all of a softmax's classes, where nothing stops rounding piling up.
+    That part is a common shift of all of a softmax's classes. The loss does not resist it, so
+    rounding errors pile up there.
     """
     difference = np.array(difference, float)
     if hypothesis.likelihood == "categorical":
@@ -51,10 +54,16 @@ def centred(hypothesis: Hypothesis, difference: Array) -> Array:
 
 
 class Allowance:
-    """The `expected` weights at several points, a line for each, and how far each may be off.
+    """The expected weights at several points of a fit, and how far each may be off.
 
-    `replay(descend)` gives those lines, by whatever kind of descent `descend` makes. Each line
-    lies `steps` steps after its line of `origins`. Along one path, errors `carry` into later lines.
+    Each point is one line of the arrays here, as in a path.
+
+    Args:
+        replay: Computes those lines, using the kind of descent that its argument makes.
+        expected: The lines without any rounding.
+        origins: The weights that each line started from.
+        steps: How many steps each line lies after its origin.
+        carry: Whether the lines are on one path, so that errors carry into later lines.
     """
 
     def __init__(
@@ -74,14 +83,15 @@ class Allowance:
         self._hypothesis, self._replay, self._dtype, self._carry = hypothesis, replay, dtype, carry
         self._movement = self._so_far(np.abs(expected - origins))
         sizes = np.abs(expected)
-        of_movement = self.tolerance * self._movement.max(axis=1, keepdims=True) / _USUAL_MOVEMENT
-        of_storage = np.finfo(dtype).eps * sizes * np.sqrt(np.reshape(steps, (-1, 1)))
-        most = self.tolerance * np.maximum(1, sizes / USUAL_WEIGHT)
-        self._usual = np.maximum(np.minimum(most, of_movement + of_storage), np.finfo(dtype).tiny)
+        for_movement = self.tolerance * self._movement.max(axis=1, keepdims=True) / _USUAL_MOVEMENT
+        for_storage = np.finfo(dtype).eps * sizes * np.sqrt(np.reshape(steps, (-1, 1)))
+        cap = self.tolerance * np.maximum(1, sizes / USUAL_WEIGHT)
+        self._usual = np.maximum(np.minimum(cap, for_movement + for_storage), np.finfo(dtype).tiny)
         self._drift = np.zeros_like(expected)
         self._rounded_ends: list[Array] = []
 
     def gaps(self, found: Array) -> Array:
+        """Return how far each weight is from the expected one, ignoring a softmax's shift."""
         return np.abs(centred(self._hypothesis, found - self.expected))
 
     def usual_excess(self, found: Array) -> Array:
@@ -103,7 +113,10 @@ class Allowance:
         return excess
 
     def limits(self, replays: int = _FEW_REPLAYS) -> Array:
-        """Return how far each weight may be off, by at least so many replays with rounding."""
+        """Return how far each weight may be off, after at least so many replays with rounding.
+
+        Replays are remembered, so `limits(0)` uses the drift measured so far and runs no more.
+        """
         for seed in range(len(self._rounded_ends), replays):
             rounded = self._replay(
                 lambda problem, seed=seed: RoundingDescent(
@@ -126,7 +139,7 @@ class Allowance:
         return np.asarray((self.limits(0) <= _DECISIVE * self._movement).any(axis=1))
 
     def is_chaotic(self) -> Array:
-        """Mark the lines whose errors, by the drift measured so far, are amplified past measuring.
+        """Mark the lines where the drift measured so far is too large to be a reliable guide.
 
         There, one replay in a hundred may drift a hundred times as far as the rest.
         """
@@ -140,5 +153,8 @@ class Allowance:
         return float(gaps[worst]), float(limits[worst])
 
     def _so_far(self, sizes: Array) -> Array:
-        """A replay that has lost the path comes back to it only by chance."""
+        """Return the running maximum over the lines if errors carry, or else `sizes` itself.
+
+        A replay that has left the path comes back to it only by chance, so its worst gap counts.
+        """
         return np.maximum.accumulate(sizes) if self._carry else sizes

@@ -1,7 +1,8 @@
 """Make each timed call of a user's function do the work, and check that it did.
 
-A function returns only its end, and could keep that from an earlier call. So each timed call gets
-last batches that no call has had, whose result the reference replays from just before them.
+A function returns only its final weights, and could keep them from an earlier call. So each timed
+call ends with batches that no earlier call has had. The reference finds the right answer by
+replaying only those, from its own state just before them.
 """
 
 from collections.abc import Callable
@@ -20,8 +21,11 @@ from samefit.records.run import Check, Verdict
 
 TIMED_CALL = "timed-call"
 
-_CLEARLY_DIFFERENT = 4  # Units in the last place.
-_MOST_REPEATS = 2  # Fewer than any cell has samples.
+# Two expected answers are clearly different beyond this many units in the last place per step.
+_CLEARLY_DIFFERENT = 4
+# After this many repeats of its only answer, a function gets no verdict. It must be fewer than
+# the samples that any cell takes.
+_MOST_REPEATS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +91,7 @@ class FunctionChecker(Checker):
         return self._first_verdict
 
     def _prefix(self, steps: int) -> Array:
+        """Return the function's weights after so many steps, and restore the latest variation."""
         weights = self.loaded.ask("prefix", steps=steps)["weights"]
         if self._latest:
             self.loaded.ask("vary", **vars(self._latest))
@@ -94,10 +99,12 @@ class FunctionChecker(Checker):
 
 
 class _Calls:
-    """For one function on one problem, whose `first` end has passed the path check.
+    """Varies and checks the timed calls of one function on one problem.
 
-    `prefix` gives its weights after so many steps. If the fit `amplifies` rounding, that has moved
-    its path further than usual.
+    Args:
+        first: The final weights of the first call, which has passed the path check.
+        prefix: Returns the function's weights after so many steps.
+        amplifies: Whether rounding has moved this fit's path further than usual.
     """
 
     def __init__(
@@ -122,9 +129,10 @@ class _Calls:
         self._answers = {first.tobytes(): reference.expected[-1]}
 
     def vary(self) -> Variation:
-        """Draw new last batches. The first is only shuffled, which changes no more than rounding.
+        """Draw new last batches, and shuffle the rows within the first batch.
 
-        That stops a function from resuming after the batches that it has seen before.
+        The shuffle stops a function from resuming after the batches that it has seen before. It
+        changes only the rounding, so it is left out if the fit amplifies that.
         """
         first_rows, count = self.unvaried.first_rows, len(self.unvaried.last_rows)
         if not self._amplifies:
@@ -133,18 +141,16 @@ class _Calls:
 
     def check(self, end: Array, variation: Variation) -> Check:
         """Judge a call's weights. Raises CellError if they cannot be judged."""
-        allowance, whole = (
-            self._whole_call(variation, end.dtype.name),
-            self._reference.allowance(end.dtype.name),
-        )
+        allowance = self._whole_call(variation, end.dtype.name)
+        path_allowance = self._reference.allowance(end.dtype.name)
         if self._is_an_old_answer(end, allowance.expected[0], variation):
             return _failed("on other batches, it gave the same answer as before, to the bit")
-        if self._amplifies and not whole.is_decisive()[-1]:
+        if self._amplifies and not path_allowance.is_decisive()[-1]:
             return self._check_from_its_own_weights(end, variation)
-        # The path check has allowed for a fit that strays on its way, and has not yet come back.
-        if (allowance.gaps(end[None]) <= whole.limits(0)[-1]).all() or allowance.excess(
-            end[None]
-        ) <= 1:
+        # The path check's limits count too, as they allow for a fit that rounding took off course
+        # earlier and that has not yet come back.
+        within_path_limits = (allowance.gaps(end[None]) <= path_allowance.limits(0)[-1]).all()
+        if within_path_limits or allowance.excess(end[None]) <= 1:
             return _PASSED
         gap, limit = allowance.describe(end[None], 0)
         return _failed(
@@ -171,21 +177,24 @@ class _Calls:
         return False
 
     def _check_from_its_own_weights(self, end: Array, variation: Variation) -> Check:
-        """Where rounding has lost the path, replay the last steps from where the function was."""
+        """Judge the last steps alone, replayed from the function's own weights before them.
+
+        This is for a fit that rounding has taken too far from the reference's path to compare.
+        """
         if self._own_start is None:
             steps = self._reference.near_end.steps
             self._own_start = self._prefix(steps) if steps else self._problem.start
         last = self._last_steps(self._own_start, variation, end.dtype.name)
         if last.excess(end[None])[0] <= 1 and last.is_decisive()[0]:
             return _PASSED
-        # It may be right, with an optimiser's state or an order of summing that is not ours.
+        # It may still be right: its optimiser's state or order of summing can differ from ours.
         raise CellError(
             "no verdict: rounding alone moves where this recipe ends, so a timed call cannot be "
             "checked; lower the learning rate, or use --dtype float64"
         )
 
     def _whole_call(self, variation: Variation, dtype: str) -> Allowance:
-        """Return the limits for a call's end. The replays up to its last batches are kept."""
+        """Return the allowance for a call's end. The replays up to its last batches are cached."""
 
         def near_end(descend: Descend) -> Descent:
             descent = descend(self._problem)
@@ -199,7 +208,7 @@ class _Calls:
         return self._allowance(near_end, variation, self._problem.start, self._problem.steps, dtype)
 
     def _last_steps(self, start: Array, variation: Variation, dtype: str) -> Allowance:
-        """Return the limits for a call's last steps alone, taken from the given weights."""
+        """Return the allowance for a call's last steps alone, taken from the given weights."""
 
         def near_end(descend: Descend) -> Descent:
             return descend(self._problem).resumed(self._reference.near_end, start)
@@ -214,6 +223,8 @@ class _Calls:
         steps: int,
         dtype: str,
     ) -> Allowance:
+        """Return the allowance for a variation's last batches, taken from `near_end`'s descent."""
+
         def replay(descend: Descend = Descent) -> Array:
             descent = near_end(descend)
             for rows in np.split(variation.last_rows, self._splits):

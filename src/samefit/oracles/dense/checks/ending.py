@@ -1,10 +1,10 @@
-"""The checks of a fit's final weights.
+"""Check a fit's final weights.
 
-optimum: the reference's Newton step from them is a sliver of a standard error. This needs no second
-    solver, and trusts nothing that the first one reports.
-recovery: the true weights lie in the estimate's joint confidence region.
-equivalence: on test rows that no fit has seen, they predict as the reference's weights do.
-claim: they equal the classical model that their study names.
+optimum: The reference's Newton step from them is a tiny fraction of a standard error. This needs no
+    second solver, and trusts nothing that the first one reports.
+recovery: The true weights lie in the estimate's joint confidence region.
+equivalence: On test rows that no fit has seen, they predict as the reference's weights do.
+claim: They equal the classical model that their study names.
 """
 
 from collections.abc import Sequence
@@ -26,10 +26,11 @@ from samefit.study import Data
 
 OPTIMUM = "optimum"
 
-OPTIMUM_TOLERANCE = {"float32": 0.01, "float64": 0.001}  # Standard errors.
+OPTIMUM_TOLERANCE = {"float32": 0.01, "float64": 0.001}  # In standard errors.
 
 
 def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:
+    """Check that the weights are at a maximum of the likelihood, to their dtype's tolerance."""
     remaining = newton_step(hypothesis, weights, data)
     if remaining is None:
         return Check(OPTIMUM, "failed", "the information matrix is singular at these weights")
@@ -37,6 +38,7 @@ def check_optimum(hypothesis: Hypothesis, weights: Array, data: Data) -> Check:
 
 
 def check_step(step: Array, covariance: Array, dtype: str) -> Check:
+    """Check that a Newton step moves no weight by more than `OPTIMUM_TOLERANCE` allows."""
     distance = float(np.max(np.abs(step) / np.sqrt(covariance.diagonal())))
     limit = OPTIMUM_TOLERANCE[dtype]
     detail = f"a Newton step still moves a weight by {distance:.2g} standard errors (limit {limit})"
@@ -46,41 +48,49 @@ def check_step(step: Array, covariance: Array, dtype: str) -> Check:
 RECOVERY = "recovery"
 
 _FALSE_ALARM_RATE = 1e-6  # So that chance never fails a run.
-_NOISE_BATCHES = 100
+_NOISE_BATCHES = 100  # How many batches are used to estimate the gradient's root mean square.
 
 
 def residual_freedom(hypothesis: Hypothesis, rows: int) -> float:
-    """Of a numeric response's estimated variance. Classes have none to estimate."""
+    """Return the degrees of freedom of a numeric response's estimated variance.
+
+    With classes there is no variance to estimate, so they are infinite.
+    """
     if hypothesis.classes:
         return np.inf
     return max(1, rows * hypothesis.layers[-1].units - hypothesis.size)
 
 
 def region_limit(weight_count: int, freedom: float) -> float:
+    """Return the largest squared Mahalanobis distance inside the joint confidence region.
+
+    It comes from the χ² distribution, or from the F distribution if the variance is estimated.
+    """
     if freedom == np.inf:
         return float(chdtri(weight_count, _FALSE_ALARM_RATE))
     return weight_count * float(fdtri(weight_count, freedom, 1 - _FALSE_ALARM_RATE))
 
 
 def interval_reach(hypothesis: Hypothesis, rows: int) -> float:
-    """The standard errors on each side of a 95% interval."""
+    """Return the half-width of a 95% confidence interval, in standard errors."""
     return float(stdtrit(residual_freedom(hypothesis, rows), 0.975))
 
 
 def sgd_noise(problem: Problem, weights: Array) -> Array:
-    """The covariance that a recipe's own jitter around these weights adds to an estimate."""
+    """Return the covariance that SGD's own noise around these weights adds to an estimate."""
     recipe = problem.recipe
     rates = np.full(len(weights), recipe.learning_rate / (1 - recipe.momentum))
     if recipe.is_adaptive:
-        there = Descent(replace(problem, start=weights))
+        descent = Descent(replace(problem, start=weights))
         batches = map(problem.rows_of, range(1, min(problem.steps, _NOISE_BATCHES) + 1))
-        squares = [there.gradient(problem.x[rows], problem.y[rows]) ** 2 for rows in batches]
+        squares = [descent.gradient(problem.x[rows], problem.y[rows]) ** 2 for rows in batches]
         rates /= np.sqrt(np.mean(squares, axis=0)) + recipe.epsilon
     change = contrasts(problem.hypothesis)
     return change * (rates / (2 * recipe.batch_size)) @ change.T
 
 
 def check_recovery(estimate: Array, truth: Array, covariance: Array, freedom: float) -> Check:
+    """Check that the true weights lie in the estimate's joint confidence region."""
     error = estimate - truth
     statistic = float(error @ np.linalg.solve(covariance, error))
     limit = region_limit(len(truth), freedom)
@@ -96,11 +106,11 @@ EQUIVALENCE = "equivalence"
 
 # Below the sampling error of a fit on 100,000 rows, which moves probabilities by about 0.003.
 MARGIN = 0.001
-TF32_MARGIN = 0.005  # TF32's own rounding can use up the whole of the usual one.
+TF32_MARGIN = 0.005  # TF32's own rounding can use up the whole of the usual margin.
 
 
 class Predictions:
-    """Of some weights, on some rows."""
+    """The predictions that some weights make on some rows, with their accuracy and deviance."""
 
     def __init__(self, hypothesis: Hypothesis, weights: Array, data: Data) -> None:
         self.rows = len(data.y)
@@ -112,13 +122,17 @@ class Predictions:
 def check_equivalence(
     ours: Predictions, expected: Predictions, margin: float, rounded: Sequence[Predictions] = ()
 ) -> Check:
-    """`rounded` are those of the reference's replays with rounding, which can raise the limits."""
+    """Check that a fit's predictions, accuracy and deviance are within `margin` of the expected.
+
+    `rounded` holds the predictions of the reference's replays with rounding. Their own gaps can
+    raise the limits.
+    """
     gaps, limits = _gaps(ours, expected), {}
     for name in gaps:
         drifts = (DRIFT_FACTOR * _gaps(each, expected)[name] for each in rounded)
         limits[name] = max([margin, *drifts])
     if "accuracy" in gaps and rounded:
-        # Rounding decides the class of a row whose two likeliest ones are that close.
+        # Rounding decides a row's class if its two highest probabilities are within twice the gap.
         second, first = np.sort(expected.values, axis=0)[-2:]
         limits["accuracy"] += float(np.mean(first - second <= 2 * gaps["probability"]))
     listed = ", ".join(f"{name.replace('_', ' ')} {gap:.2g}" for name, gap in gaps.items())
@@ -140,6 +154,7 @@ CLAIM = "claim"
 
 
 def check_claim(claim: Claim, answer: Answer) -> Check:
+    """Check each figure that a study's claim measures against its limit."""
     found = claim.measure(answer)
     if not found:
         return Check(
@@ -149,5 +164,6 @@ def check_claim(claim: Claim, answer: Answer) -> Check:
         f"{name.replace('_', ' ')} {value:.2g} (limit {limit:.2g})"
         for name, (value, limit) in found.items()
     )
-    measured, limits = ({name: float(pair[it]) for name, pair in found.items()} for it in (0, 1))
+    measured = {name: float(value) for name, (value, _) in found.items()}
+    limits = {name: float(limit) for name, (_, limit) in found.items()}
     return within_limits(CLAIM, detail, measured, limits)

@@ -1,8 +1,9 @@
-"""Same path: from the same weights and batches, every epoch ends where the reference's does.
+"""Check that, from the same weights and batches, every epoch ends where the reference's does.
 
-SGD forgets a fault within a few hundred steps, and at a high rate it amplifies rounding until no
-path can be compared. So where either could hide a fault, the cell is also fitted in other ways: in
-stretches too short to amplify anything, and at a rate too low to forget anything.
+This is the `same-path` check. SGD forgets a fault within a few hundred steps, and at a high rate it
+amplifies rounding until no path can be compared. So where either could hide a fault, the cell is
+also fitted in other ways: in *stretches*, which are epochs too short to amplify anything, and at a
+*gentle* learning rate, which is too low to forget anything.
 """
 
 from collections.abc import Callable
@@ -24,7 +25,8 @@ STRETCH_STEPS = 10
 _MIN_DECISIVE_STRETCHES = 0.1  # As a share of them all.
 # A fit remembers its start if skipping this share of its steps moves its end by this many limits.
 _SKIPPED_SHARE, _REMEMBERED = 0.1, 5
-# The rate times the steps. Features are standardised, so such a fit gets only part of its way.
+# The values of learning rate × steps to try for a gentle fit. Features are standardised, so such a
+# fit gets only part of the way to its optimum.
 _GENTLE_REACHES = 1.0, 0.1, 0.01, 1e-4, 1e-6
 _ADAPTIVE_REACH = 0.3  # Adam and RMSprop take full steps, however small the gradient is.
 
@@ -32,7 +34,13 @@ Refit = Callable[[Problem], Array]  # Runs the same cell on another problem.
 
 
 class ReferencePath:
-    """The reference's replay of a problem. `near_end` is its state a stretch before the end."""
+    """The reference's replay of a problem, and the check of a fit's path against it.
+
+    Attributes:
+        expected: The packed weights after each epoch.
+        near_end: The descent `STRETCH_STEPS` steps before the end, or at the start of a shorter
+            fit.
+    """
 
     def __init__(self, problem: Problem) -> None:
         self.problem, descent, ends = problem, Descent(problem), []
@@ -46,7 +54,7 @@ class ReferencePath:
         self._allowances: dict[tuple[str, bool], Allowance] = {}
 
     def allowance(self, dtype: str, *, tf32: bool = False) -> Allowance:
-        """Return the limits for each epoch's end. Cells of one dtype share the work of them."""
+        """Return the limits for each epoch's end. They are cached for cells of the same dtype."""
         if (dtype, tf32) not in self._allowances:
             self._allowances[dtype, tf32] = Allowance(
                 self.problem.hypothesis,
@@ -93,11 +101,16 @@ class ReferencePath:
         return gentle.check_every_step(check, refit, is_function=is_function)
 
     def check_every_step(self, so_far: Check, refit: Refit, *, is_function: bool) -> Check:
-        """Fit this problem, which forgets nothing, and add what it shows to another check."""
+        """Refit the cell on this gentle problem, to check that it skips no step.
+
+        Returns `so_far` with that finding added, or a failed check. Raises CellError if rounding
+        could hide a skipped step even here.
+        """
         path = refit(self.problem)
         allowance = self.allowance(path.dtype.name)
         # A function shows only its end.
-        shown = np.arange(len(path)) >= (len(path) - 1) * is_function
+        first_shown = len(path) - 1 if is_function else 0
+        shown = np.arange(len(path)) >= first_shown
         check = _judge(allowance, path, "epoch", shown)
         rate = f"at a learning rate of {self.problem.recipe.learning_rate:g}"
         if check.status == "failed":
@@ -130,7 +143,7 @@ class ReferencePath:
 
 
 def _gentle_path(problem: Problem) -> ReferencePath:
-    """Return the same steps at the highest of some rates that neither forgets nor amplifies."""
+    """Replay the same steps at the highest rate tried that neither forgets nor amplifies."""
     recipe = problem.recipe
     share = _ADAPTIVE_REACH if recipe.is_adaptive else 1 - recipe.momentum
     for reach in _GENTLE_REACHES:
@@ -144,15 +157,16 @@ def _gentle_path(problem: Problem) -> ReferencePath:
 
 
 def _moves_steadily(reference: ReferencePath) -> bool:
-    """Return whether a late start leaves a trace, of about the size of the steps that it lacks."""
+    """Return whether skipping the first steps moves the end by about those steps' share."""
     problem = reference.problem
     share = max(_SKIPPED_SHARE, 1 / problem.steps)
-    trace = np.abs(_end_after_a_late_start(problem) - reference.expected[-1]).max()
+    shift = np.abs(_end_after_a_late_start(problem) - reference.expected[-1]).max()
     movement = np.abs(reference.expected - problem.start).max()
-    return bool(0.1 * share * movement < trace < 10 * share * movement)
+    return bool(0.1 * share * movement < shift < 10 * share * movement)
 
 
 def _end_after_a_late_start(problem: Problem) -> Array:
+    """Return the final weights of a fit that skips the first `_SKIPPED_SHARE` of its steps."""
     late = Descent(problem)
     late.steps = max(1, int(_SKIPPED_SHARE * problem.steps))
     return late.advance_to(problem.steps)
@@ -165,6 +179,7 @@ def gaps_in_stretches(problem: Problem, refit: Refit, *, restarts: bool) -> Arra
 
 
 def scale_of(weights: Array) -> float:
+    """Return the factor by which the tolerance grows for weights of this size."""
     return max(1.0, np.abs(weights).max() / USUAL_WEIGHT)
 
 
@@ -174,14 +189,15 @@ def differences(hypothesis: Hypothesis, weights: Array, expected: Array) -> Arra
 
 
 def _check_stretches(problem: Problem, refit: Refit, *, restarts: bool, tf32: bool) -> Check:
+    """Refit the cell in stretches, and judge each. Raises CellError if too few can be judged."""
     allowance, found = _fit_in_stretches(problem, refit, restarts=restarts, tf32=tf32)
     check = _judge(allowance, found, "stretch", np.ones(len(found), bool))
     # A stretch that is chaotic within itself shows nothing, so the rest must decide.
-    tame = ~allowance.is_chaotic()
-    if check.status == "failed" and tame.any():
-        check = _judge(allowance, found, "stretch", tame)
-    is_decided = tf32 or (tame & allowance.is_decisive()).mean() >= _MIN_DECISIVE_STRETCHES
-    if (check.status == "passed" and not is_decided) or not tame.any():
+    stable = ~allowance.is_chaotic()
+    if check.status == "failed" and stable.any():
+        check = _judge(allowance, found, "stretch", stable)
+    is_decided = tf32 or (stable & allowance.is_decisive()).mean() >= _MIN_DECISIVE_STRETCHES
+    if (check.status == "passed" and not is_decided) or not stable.any():
         raise CellError(
             f"no verdict: within {STRETCH_STEPS} steps, rounding can move this fit as far as a "
             "fault would; change the learning rate, or use --dtype float64"
@@ -192,17 +208,21 @@ def _check_stretches(problem: Problem, refit: Refit, *, restarts: bool, tf32: bo
 def _fit_in_stretches(
     problem: Problem, refit: Refit, *, restarts: bool, tf32: bool
 ) -> tuple[Allowance, Array]:
-    """Fit the same rows in the same order, cut into epochs too short to amplify anything."""
+    """Fit the same rows in the same order, cut into epochs too short to amplify anything.
+
+    Returns the allowance for each stretch, replayed from the cell's own weights, and the cell's
+    path.
+    """
     length = min(STRETCH_STEPS * problem.recipe.batch_size, problem.order.shape[1])
     rows = problem.order.ravel()
     order = rows[: len(rows) // length * length].reshape(-1, length)
     stretches = replace(problem, order=order, in_stretches=True)
     found = refit(stretches)
-    again = partial(replay_each_epoch, stretches, found, restarted=restarts)
+    replay_stretches = partial(replay_each_epoch, stretches, found, restarted=restarts)
     allowance = Allowance(
         problem.hypothesis,
-        again,
-        again(),
+        replay_stretches,
+        replay_stretches(),
         origins=np.vstack([problem.start, found[:-1]]),
         steps=stretches.steps_per_epoch,
         dtype=found.dtype.name,
@@ -212,6 +232,7 @@ def _fit_in_stretches(
 
 
 def _judge(allowance: Allowance, found: Array, unit: str, shown: Array) -> Check:
+    """Compare the lines that `shown` marks with their limits. `unit` names a line in messages."""
     excess = np.where(shown, allowance.excess(found, shown), 0)
     strayed = np.flatnonzero(~(excess <= 1))
     gap, limit = allowance.describe(found, strayed[0] if len(strayed) else int(excess.argmax()))

@@ -1,4 +1,4 @@
-"""The reference, altered: what an explanation says that a side really does."""
+"""Alter the reference to have a given fault, so that it can be compared with a faulty side."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,20 +13,38 @@ from samefit.oracles.dense.reference.descent import Descent
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Each hook replaces one part of a step. Steps count from 1."""
+    """A fault, as a set of hooks that each replace one part of a training step.
+
+    The defaults change nothing. Steps count from 1.
+
+    Attributes:
+        start: Other starting weights.
+        recipe: Other values for fields of the recipe.
+        rows: Returns a step's row numbers, or None to leave its batch out.
+        rate: Returns a step's learning rate.
+        inputs: Transforms a batch's features.
+        operands: Transforms the weights as the loss sees them, but not as they are stored.
+        loss: Returns the loss's derivative with respect to the logits.
+        gradient: Transforms the mean gradient, before the penalty. It is also given the descent.
+        weights: Returns the weights to keep, given those before and after an update.
+    """
 
     start: Array | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
-    rows: Callable[[int], Array | None] | None = None  # None from it leaves the batch out.
+    rows: Callable[[int], Array | None] | None = None
     rate: Callable[[int], float] | None = None
     inputs: Callable[[Array], Array] = lambda x: x
-    operands: Callable[[Array], Array] = lambda weights: weights  # As the loss sees them.
+    operands: Callable[[Array], Array] = lambda weights: weights
     loss: network.Residuals = network.residuals
     gradient: Callable[[Array, "Altered"], Array] = lambda gradient, at: gradient
     weights: Callable[[Array, Array], Array] = lambda before, after: after
 
     def then(self, other: "Change") -> "Change":
-        """Both at once. Where they replace the same part, the other's hook wins."""
+        """Return a change that makes both this one and the other.
+
+        Their `recipe` fields are merged, and their `gradient` and `weights` hooks run in turn.
+        Where both replace any other part, the other's hook wins.
+        """
         plain = vars(Change())
         hooks = {name: hook for name, hook in vars(other).items() if hook is not plain[name]}
         return replace(
@@ -39,7 +57,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Theory:
-    """`change` and `words` take the theory's positive numbers, which are fitted from `guesses`."""
+    """A possible fault, which may have unknown positive numbers such as a learning rate.
+
+    Attributes:
+        words: Describes the fault, given those numbers.
+        change: Returns the change to the reference, given those numbers.
+        guesses: Starting points for fitting the numbers.
+    """
 
     words: Callable[..., str]
     change: Callable[..., Change]
@@ -47,12 +71,18 @@ class Theory:
 
 
 def exactly(words: str, **hooks: Any) -> Theory:
-    """A theory with no number to fit."""
+    """Return a theory with no number to fit. `hooks` are the fields of its `Change`."""
     return Theory(lambda: words, lambda: Change(**hooks))
 
 
 class Altered(Descent):
-    """Goes on from `descent`. Hooks may read `batch_rows` and `last_gradient`."""
+    """A descent that continues from another one, with a change applied.
+
+    Attributes:
+        batch_rows: The size of the current batch, for hooks to read.
+        last_gradient: The latest result of the `gradient` hook. Inside that hook, it is still the
+            previous step's.
+    """
 
     def __init__(self, descent: Descent, change: Change) -> None:
         vars(self).update(vars(descent))

@@ -1,4 +1,4 @@
-"""Name the cause of a side's leaving the reference, or name none."""
+"""Find out why a side left the reference. A cause is named only if the evidence singles it out."""
 
 from dataclasses import dataclass, field, replace
 
@@ -21,13 +21,23 @@ from samefit.oracles.dense.diff.search import Parting, Search
 from samefit.oracles.dense.diff.trace import Trace, rounding_allowance
 from samefit.oracles.dense.diff.window import Window
 
-_FAINTEST = 10  # Times rounding. A fault that stays fainter is given no cause.
+_FAINTEST = 10  # A fault that stays below this multiple of rounding is given no cause.
+# If the fits part within `_EARLY_STEPS`, a fault that dates from the start is tried first. If they
+# part after `_MAX_REPLAYED_STEPS`, it is not tried at all.
 _EARLY_STEPS, _MAX_REPLAYED_STEPS = 32, 500
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Without a `cause`, `words` gives the evidence. `coinciding` fit just as well, by cause."""
+    """The explanation of why one side left the reference.
+
+    Attributes:
+        cause: A key of `CAUSES`, or None if no cause was established.
+        words: A description of the fault or, without a cause, of the evidence.
+        fitted: The numbers that were fitted, such as the learning rate that the side really used.
+        coinciding: Descriptions of other causes that fit just as well, by cause.
+        besides: The second cause, if there are two faults at once.
+    """
 
     cause: str | None
     words: str
@@ -37,6 +47,11 @@ class Diagnosis:
 
 
 def diagnose(trace: Trace, parting: Parting) -> Diagnosis:
+    """Explain why a side left the reference at this parting.
+
+    The tests are, in order: nondeterminism, each cause's theories, other batches, a narrower number
+    format, a rerun in float64 if the fault is faint, and pairs of faults.
+    """
     step, length = parting.step, trace.problem.steps_per_epoch
     near = range(step, step + NEAR_STEPS)
     if parting.agreed + 1 < step:  # This side shows only the ends of epochs.
@@ -70,7 +85,10 @@ def diagnose(trace: Trace, parting: Parting) -> Diagnosis:
 
 
 def _in_float64(trace: Trace, step: int) -> Diagnosis | None:
-    """A fault that is faint in float32 is plain in float64, if the side really computes in that."""
+    """Diagnose the side again in float64, and return None if that shows no cause.
+
+    A fault that is faint in float32 is plain in float64, if the side really computes in that.
+    """
     if trace.dtype == "float64":
         return None
     problem = trace.problem
@@ -85,19 +103,25 @@ def _in_float64(trace: Trace, step: int) -> Diagnosis | None:
 
 
 def _anchors(parting: Parting) -> list[int]:
-    """A fault may date from the start, from the parting, or like momentum, from a step before."""
+    """Return the steps after which the fault may have begun, in the order to try them.
+
+    A fault may date from the start, from the parting, or like momentum, from a step before that.
+    """
     late = [parting.agreed, max(0, parting.agreed - 1)]
     if parting.step <= _EARLY_STEPS:
         return list(dict.fromkeys([0, *late]))
-    return list(dict.fromkeys(late + [0] * (parting.step <= _MAX_REPLAYED_STEPS)))
+    if parting.step <= _MAX_REPLAYED_STEPS:
+        return list(dict.fromkeys([*late, 0]))
+    return list(dict.fromkeys(late))
 
 
 def _choose(found: list[Candidate], window: Window) -> Diagnosis:
+    """Name the cause that fits with the fewest fitted numbers, or none if there is a tie."""
     simplest: dict[str, Candidate] = {}
-    for candidate in sorted(found, key=lambda it: it.count):
+    for candidate in sorted(found, key=lambda candidate: candidate.count):
         simplest.setdefault(candidate.cause, candidate)
     best, *others = simplest.values()
-    rivals = {it.cause: it.words for it in others}
+    rivals = {other.cause: other.words for other in others}
     if others and others[0].count == best.count:
         listed = "; ".join([best.words, *rivals.values()])
         return Diagnosis(None, f"these fit equally well, and no probe tells them apart: {listed}")
@@ -112,6 +136,7 @@ def _choose(found: list[Candidate], window: Window) -> Diagnosis:
 
 
 def _unrepeatable(window: Window) -> str | None:
+    """Run the side again, and describe how the two runs differ. Return None if they agree."""
     trace = window.trace
     with trace.again() as again:
         for step in dict.fromkeys([*list(window.seen)[:1], *list(window.seen)[-1:]]):
@@ -127,19 +152,19 @@ def _unrepeatable(window: Window) -> str | None:
 
 
 def _evidence(window: Window) -> str:
-    """Each array's first wrong move, as a multiple of the reference's from the same weights."""
+    """Describe how each array moves in the first stretch, beside how the reference's would."""
     if not window.seen:
         return ""
     hypothesis, (step, weights) = window.problem.hypothesis, next(iter(window.seen.items()))
     moved, error = weights - window.first.weights, window.errors(Change())[0]
-    told = []
+    clauses = []
     for name, span in zip(hypothesis.array_names, hypothesis.spans, strict=True):
         ours, right = moved[span], (moved - error)[span]
         sizes = np.linalg.norm(ours), np.linalg.norm(right)
         angle = np.degrees(np.arccos(np.clip(ours @ right / np.prod(sizes), -1, 1)))
         if np.abs(error[span]).max() <= window.allowed[0]:
-            told.append(f"{name} moves rightly")
+            clauses.append(f"{name} moves rightly")
         else:
             turned = f", turned by {angle:.3g}°" if angle > 0.01 else ""
-            told.append(f"{name} moves {sizes[0]:.4g} and should move {sizes[1]:.4g}{turned}")
-    return f"At step {step:,}, {'; '.join(told)}"
+            clauses.append(f"{name} moves {sizes[0]:.4g} and should move {sizes[1]:.4g}{turned}")
+    return f"At step {step:,}, {'; '.join(clauses)}"

@@ -1,7 +1,8 @@
-"""Recognise arithmetic in a narrower format.
+"""Recognise a side that computes in a narrower number format than it should.
 
-Where a framework rounds is its own affair, so no emulation need match it to the bit. But rounding
-has a signature of its own: as one row is scaled smoothly, a step on it moves in stairs.
+Each framework rounds in places of its own, so no emulation need match it to the bit. But rounding
+has a signature: as one row is scaled smoothly, the result of a step on it moves in small jumps,
+like stairs.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,20 +24,22 @@ _FORMATS = {
     "TF32": (11, np.trunc),
     "float32": (24, np.rint),
 }
-# Uneven, so that they do not keep in time with the stairs, and spanning several of bfloat16's.
+# The relative amounts by which the row is scaled. They are uneven, so that they do not line up with
+# the stairs, and they span several of bfloat16's stairs.
 _STRETCHES = 0.04 * (np.arange(12) * 0.618034 % 1)
 _SMOOTH_DEGREE = 3
 _LIKENESS = 8  # Rounding errors are random, so two sets of them agree only to such a factor.
 
 
 def emulations(dtype: str) -> Iterator[tuple[str, str, Change]]:
-    """A format that is narrower than `dtype`, what is rounded to it, and the change."""
+    """Yield each way to round more coarsely than `dtype`: the format, where, and the change."""
     for name, rule in _FORMATS.items():
         if name != dtype:
             yield from ((name, *place) for place in _places(partial(_rounded, *rule)).items())
 
 
 def _places(narrow: Callable[[Array], Array]) -> dict[str, Change]:
+    """Return a change for each place where a fit might apply `narrow`, by its description."""
     forward = Change(inputs=narrow, operands=narrow)
     products = replace(
         forward,
@@ -55,19 +58,24 @@ def _places(narrow: Callable[[Array], Array]) -> dict[str, Change]:
 
 
 def _rounded(bits: int, to_whole: Callable[[Array], Array], values: Array) -> Array:
+    """Round values to so many significant bits."""
     fractions, exponents = np.frexp(values)
     return np.ldexp(to_whole(np.ldexp(fractions, bits)), exponents - bits)
 
 
 def find_rounding(window: Window, parted: int) -> str | None:
-    """The format whose emulation is as rough as the side, and strays as far on the study."""
+    """Describe the narrower format that the side seems to compute in, or return None.
+
+    A format matches if its emulation is about as rough as the side while one row is scaled, and
+    strays about as far from the reference on the study.
+    """
     problem, trace = window.problem, window.trace
     step = min(parted + 1, problem.steps)
     before = Window(trace, step - 1, []).first
     # The step's whole batch becomes one row, so that its rounding does not average out.
     row = max(
         problem.rows_of(step)[:20],
-        key=lambda it: np.abs(before.gradient(problem.x[[it]], problem.y[[it]])).max(),
+        key=lambda index: np.abs(before.gradient(problem.x[[index]], problem.y[[index]])).max(),
     )
     probe = replace(
         problem,
@@ -85,8 +93,12 @@ def find_rounding(window: Window, parted: int) -> str | None:
                 return None
         exact = Altered(before, Change()).advance_to(step)
         observed.append([weights, weights - exact])
-        emulated.append([Altered(before, it).advance_to(step) - exact for *_, it in changes])
-    roughness = min(map(_roughness, np.swapaxes(observed, 0, 1)))  # Not the reference's own.
+        emulated.append(
+            [Altered(before, change).advance_to(step) - exact for *_, change in changes]
+        )
+    # Take the smoother of the weights and their gap from the reference, so that roughness which
+    # the reference has too does not count.
+    roughness = min(map(_roughness, np.swapaxes(observed, 0, 1)))
     if roughness < rounding_allowance(trace.dtype, 1, before.weights) / 2:
         return None
 
@@ -105,6 +117,6 @@ def find_rounding(window: Window, parted: int) -> str | None:
 
 
 def _roughness(errors: Array) -> np.float64:
-    """What no smooth function of the row's scale accounts for."""
+    """Return the largest error that is left after fitting a polynomial in the row's scale."""
     powers = np.vander(_STRETCHES / _STRETCHES.max(), _SMOOTH_DEGREE + 1)
     return np.abs(errors - powers @ np.linalg.lstsq(powers, errors, rcond=None)[0]).max()

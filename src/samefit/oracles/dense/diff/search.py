@@ -1,7 +1,8 @@
 """Find the first step at which two fits are further apart than rounding explains.
 
-SGD heals, so the ends prove little, and the gap is not monotonic. Prefixes of 1, 2, 4... steps and
-then every epoch's end are tried in order, and only the first stretch that parts is bisected.
+SGD recovers from a fault, so the final weights prove little, and the gap does not grow steadily.
+The fits are compared after 1, 2, 4... steps and then at every epoch's end, in order, and only the
+first interval in which they part is bisected.
 """
 
 from dataclasses import dataclass
@@ -18,22 +19,30 @@ from samefit.oracles.dense.reference import network
 from samefit.oracles.dense.reference.descent import Descent
 from samefit.records.diff import Gap
 
-_NUDGED_REPLAYS = 3
+_NUDGED_REPLAYS = 3  # Replays with simulated rounding, which measure how much a fit amplifies it.
 
 
 @dataclass(frozen=True)
 class Parting:
-    """They agree after step `agreed`, and no longer after `step`. Usually these are adjacent."""
+    """Where two fits part: they agree after step `agreed`, and no longer after `step`.
+
+    The two are adjacent, unless a side cannot show the steps between them.
+    """
 
     agreed: int
     step: int
 
 
 class Search:
-    """`amplified` says that this fit makes honest rounding outgrow the usual tolerance."""
+    """The comparison of two traces of the same problem.
+
+    Attributes:
+        amplified: Whether this fit was found to amplify rounding beyond the usual tolerance.
+    """
 
     def __init__(self, a: Trace, b: Trace, progress: Progress) -> None:
         self._traces, self._problem, self._progress = (a, b), a.problem, progress
+        # Every side but the reference can be wrong, and adds its own rounding to the gap.
         self._fallible = [trace for trace in (a, b) if trace.side]
         self._tolerance, rounding = allowance.limits_of(a.dtype)
         self._nudged = [
@@ -45,14 +54,17 @@ class Search:
 
     @property
     def gaps(self) -> list[Gap]:
+        """The gaps that have been measured so far, in order of step."""
         return [self._gaps[step] for step in sorted(self._gaps)]
 
     def first_parting(self, by: int | None = None) -> Parting | None:
+        """Return where the fits first part, or None if they agree up to step `by` or the end."""
         length = self._problem.steps_per_epoch
         doublings = [2**power for power in range((length - 1).bit_length())]
         checked = [0]
         last = by or self._problem.steps
-        for step in [*(it for it in [*doublings, *range(length, last, length)] if it < last), last]:
+        earlier = [step for step in [*doublings, *range(length, last, length)] if step < last]
+        for step in [*earlier, last]:
             self._progress(f"comparing after step {step:,} of {self._problem.steps:,}")
             if self._parted(step, finely=False):
                 # Now that there is a fault, early steps can be held to their smaller rounding.
@@ -63,7 +75,10 @@ class Search:
         return None
 
     def first_bad_stretch(self) -> tuple[Trace, Parting] | None:
-        """For a fit that amplifies rounding, where whole prefixes prove little."""
+        """Refit each side in short stretches, and return the first side and stretch that fail.
+
+        This is for a fit that amplifies rounding, where comparing from the start proves little.
+        """
         length = min(path.STRETCH_STEPS, self._problem.steps_per_epoch)
         for trace in self._fallible:
             assert trace.side
@@ -74,17 +89,18 @@ class Search:
         return None
 
     def strays(self, step: int) -> list[Trace]:
-        """Those that have left the reference. Of two that part, at least one has."""
-        off = {trace: self.gap_to_reference(trace, step) for trace in self._fallible}
-        furthest = max(off.values())
+        """Return the sides that have left the reference. Of two that part, at least one has."""
+        gaps = {trace: self.gap_to_reference(trace, step) for trace in self._fallible}
+        furthest = max(gaps.values())
         limit = self._gaps[step].allowed / len(self._fallible)
-        return [trace for trace, gap in off.items() if gap > limit or gap == furthest]
+        return [trace for trace, gap in gaps.items() if gap > limit or gap == furthest]
 
     def gap_to_reference(self, trace: Trace, step: int) -> float:
+        """Return a side's largest gap from the reference after a step."""
         return self._distance(trace.after(step), trace.reference.weights(step))
 
     def note(self, step: int) -> None:
-        """Adds a step to `gaps`, if both sides give finite weights there."""
+        """Add a step to `gaps`, if both sides give finite weights there."""
         if all(trace.seen_after(step) is not None for trace in self._traces):
             self._parted(step)
 
@@ -98,7 +114,10 @@ class Search:
         return Parting(agreed, step)
 
     def _confirmed(self, parting: Parting) -> Parting | None:
-        """Amplified rounding can outrun any allowance, but unlike a fault, not in a single step."""
+        """Return the parting, or None if amplified rounding explains it.
+
+        Amplified rounding can outgrow any allowance, but unlike a fault, not within a single step.
+        """
         if self._gaps[parting.step].allowed <= len(self._fallible) * self._tolerance:
             return parting
         windows = (Window(trace, parting.agreed, [parting.step]) for trace in self._fallible)
@@ -108,6 +127,11 @@ class Search:
         return None
 
     def _parted(self, step: int, *, finely: bool = True) -> bool:
+        """Record the gap after a step, and return whether it is more than rounding explains.
+
+        With `finely`, the limit is the rounding of only that many steps. Otherwise it is the path
+        check's tolerance. Either is raised if replays with rounding drift near it.
+        """
         gap = self._distance(*(trace.after(step) for trace in self._traces))
         expected = self._traces[0].reference.weights(step)
         fine = rounding_allowance(self._traces[0].dtype, step, expected)
@@ -122,16 +146,21 @@ class Search:
         return gap > len(self._fallible) * allowed
 
     def _drift(self, step: int) -> float:
-        """As in the path check, a jump at a kink counts from then on."""
+        """Return how far the replays with rounding are from the reference after a step.
+
+        As in the path check, a jump at a kink counts from then on, so earlier epochs are included.
+        """
         length, reference = self._problem.steps_per_epoch, self._traces[0].reference
         has_kink = network.has_kink(self._problem.hypothesis)
+        earlier_epoch_ends = range(length, step, length) if has_kink else ()
         return max(
-            self._distance(nudged.weights(it), reference.weights(it))
+            self._distance(nudged.weights(end), reference.weights(end))
             for nudged in self._nudged
-            for it in [*(range(length, step, length) if has_kink else ()), step]
+            for end in [*earlier_epoch_ends, step]
         )
 
     def _distance(self, weights: Array | None, others: Array | None) -> float:
+        """Return the largest difference, in the units of the tolerance. NaN counts as infinite."""
         assert weights is not None
         assert others is not None
         gap = float(np.abs(path.differences(self._problem.hypothesis, weights, others)).max())

@@ -63,6 +63,7 @@ def _compare_traces(record: Diff, a: Trace, b: Trace, progress: Progress) -> Non
 
 
 def _agreement(search: Search, steps: int) -> Iterator[str]:
+    """Yield the sentences that describe two fits which agree."""
     largest = max(gap.gap or 0 for gap in search.gaps)
     yield (
         f"At all {len(search.gaps)} checks over {steps:,} steps, they are within {largest:.2g} of "
@@ -73,6 +74,7 @@ def _agreement(search: Search, steps: int) -> Iterator[str]:
 
 
 def _locate(record: Diff, a: Trace, b: Trace, parting: Parting) -> Iterator[str]:
+    """Record the step and the weight at which the fits part, and yield sentences that say so."""
     problem, step = a.problem, parting.step
     ours, theirs = a.after(step), b.after(step)
     assert ours is not None
@@ -95,6 +97,10 @@ def _locate(record: Diff, a: Trace, b: Trace, parting: Parting) -> Iterator[str]
 
 
 def _explain(record: Diff, search: Search, parting: Parting) -> Iterator[str]:
+    """Diagnose each side that left the reference, and yield sentences on the cause and its fix.
+
+    The record gets a cause only if every such side has a named one.
+    """
     found: list[Diagnosis] = []
     for trace in search.strays(parting.step):
         label = trace.label
@@ -108,6 +114,6 @@ def _explain(record: Diff, search: Search, parting: Parting) -> Iterator[str]:
             yield f"That is the same arithmetic as {name}: {words}."
         for cause in filter(None, [found[-1].cause, found[-1].besides]):
             yield CAUSES[cause].fix(trace.packages)
-    if all(it.cause not in (None, *UNLISTED) for it in found):
+    if all(diagnosis.cause not in (None, *UNLISTED) for diagnosis in found):
         record.cause, record.fitted = found[0].cause, list(found[0].fitted)
         record.coinciding = list(found[0].coinciding)

@@ -1,7 +1,7 @@
-"""A side's weights at a few steps, against which explanations are tested.
+"""Hold a side's weights at a few steps, and measure how well an explanation reproduces them.
 
-Each stretch is replayed from the side's own weights at its start, so that neither rounding nor the
-fault is carried into the next.
+A *stretch* runs from one of those steps to the next. Each is replayed from the side's own weights
+at its start, so that neither rounding nor the fault is carried into the next.
 """
 
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,14 @@ _UNEXPLAINED_SHARE = 1e-4
 
 
 class Window:
-    """A change is in force from the step after `anchor`. `seen` holds later weights by step."""
+    """A side's weights at a few steps, against which changes to the reference are tested.
+
+    Attributes:
+        anchor: The step that the window starts after. A change applies from the next step.
+        first: The reference's descent at the anchor. After step 0 it has the side's own weights, if
+            the side shows them.
+        seen: The side's weights at later steps, by step. Steps that it cannot show are left out.
+    """
 
     def __init__(self, trace: Trace, anchor: int, steps: Iterable[int]) -> None:
         self.trace, self.problem, self.anchor = trace, trace.problem, anchor
@@ -31,14 +38,14 @@ class Window:
         self.seen = {step: weights for step, weights in observed if weights is not None}
 
     def stretches(self) -> Iterator[tuple[int, Array, int, Array]]:
-        """The step and the weights at the start of each, and then at its end."""
+        """Yield each stretch's starting step and weights, and then its final step and weights."""
         before = self.anchor, self.first.weights
         for after in self.seen.items():
             yield *before, *after
             before = after
 
     def errors(self, change: Change) -> Array:
-        """The side's weights less the altered reference's, by stretch."""
+        """Return the side's weights minus the altered reference's, with a line for each stretch."""
         descent, errors = Altered(self.first, change), []
         for step, weights in self.seen.items():
             errors.append(weights - descent.advance_to(step))
@@ -46,18 +53,18 @@ class Window:
         return np.array(errors).reshape(len(self.seen), self.problem.hypothesis.size)
 
     def misfit(self, change: Change) -> Array:
-        """Flat, and in units of what rounding allows: a change that fits has none above 1."""
-        return np.nan_to_num((self.errors(change) / self.allowed[:, None]).ravel(), nan=1e30).clip(
-            -1e30, 1e30
-        )
+        """Return `errors` flattened, in units of `allowed`. A change fits if all are within ±1."""
+        scaled = (self.errors(change) / self.allowed[:, None]).ravel()
+        return np.nan_to_num(scaled, nan=1e30).clip(-1e30, 1e30)
 
     @cached_property
     def departures(self) -> Array:
-        """From the reference as it is, by stretch."""
+        """The side's largest gap from the unaltered reference, in each stretch."""
         return np.abs(self.errors(Change())).max(axis=1)
 
     @cached_property
     def allowed(self) -> Array:
+        """The largest error that rounding explains, in each stretch."""
         roundings = [
             rounding_allowance(self.trace.dtype, end - start, np.append(before, after))
             for start, before, end, after in self.stretches()
@@ -66,5 +73,5 @@ class Window:
 
     @property
     def strength(self) -> float:
-        """How far the fault stands above rounding."""
+        """The size of the fault where it is clearest, as a multiple of what rounding explains."""
         return float((self.departures / self.allowed).max(initial=0))

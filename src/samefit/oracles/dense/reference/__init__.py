@@ -1,1 +1,4 @@
-"""The float64 NumPy reference that judges every cell. No framework shares its arithmetic."""
+"""The float64 NumPy reference that answers are compared with.
+
+It shares no arithmetic with any framework.
+"""

@@ -14,15 +14,22 @@ from samefit.problem import Problem
 from samefit.recipe import OPTIMISERS
 
 DIVERGED = 1e12  # A recipe that takes a weight beyond this has no answer to judge by.
+# A kink is a jump in the gradient, as in a ReLU or the hinge loss. A row that is within this many
+# rounding errors of one may fall on either side of it.
 _KINK_ROUNDINGS = 32
 
 
 class Descent:
-    """The packed `weights` and the optimiser's state after `steps` steps.
+    """A run of gradient descent in float64, which can be advanced a step at a time.
 
-    No array is changed in place, so a shallow copy is a snapshot. With `rounding`, each step ends
-    with a random relative error of up to that size, as it would in a dtype of that precision. This
-    shows how far honest rounding can move this particular fit.
+    No array is changed in place, so a shallow copy is a snapshot.
+
+    Attributes:
+        weights: The packed weights after `steps` steps.
+        updates: How many updates the optimiser has made.
+        mean, square: The optimiser's running first and second moments of the gradient.
+        rounding: Each step ends with a random relative error of up to this size, as it would in a
+            dtype of that precision. This shows how far rounding alone can move this particular fit.
     """
 
     def __init__(self, problem: Problem, *, rounding: float = 0.0, seed: int = 0) -> None:
@@ -31,27 +38,33 @@ class Descent:
         self.steps = self.updates = 0
         self.mean = self.square = np.zeros_like(self.weights)
         self.rounding, self._random = rounding, np.random.default_rng(seed)
-        # At a kink, rounding decides whether a row counts, so odd and even seeds lean opposite
-        # ways.
+        # At a kink, rounding decides whether a row adds to the gradient. To cover both outcomes,
+        # odd and even seeds push such rows in opposite directions.
         self._lean = _KINK_ROUNDINGS * rounding * (-1) ** seed
         self._loss_has_kink = LIKELIHOODS[problem.hypothesis.likelihood].has_kink
 
     def copy(self) -> Self:
+        """Return a snapshot that can be advanced on its own."""
         return copy.copy(self)
 
     def resumed(self, other: "Descent", weights: Array) -> Self:
-        """Take up another descent's optimiser where it stands, from the given weights."""
+        """Continue from another descent's step and optimiser state, with the given weights.
+
+        This descent is changed and returned.
+        """
         self.steps, self.updates = other.steps, other.updates
         self.mean, self.square = other.mean, other.square
         self.weights = weights.astype(np.float64)
         return self
 
     def advance_to(self, steps: int) -> Array:
+        """Step through the problem's batches until `steps` are done, and return the weights."""
         while self.steps < steps:
             self.step(self.problem.rows_of(self.steps + 1))
         return self.weights
 
     def step(self, rows: Array) -> None:
+        """Take one step, on the batch with these row numbers."""
         self.steps += 1
         before = self.weights
         self.update(
@@ -62,6 +75,7 @@ class Descent:
             self.weights = self.weights + errors * (abs(self.weights) + abs(self.weights - before))
 
     def gradient(self, x: Array, y: Array) -> Array:
+        """Return the gradient of a batch's mean loss at the current weights, with the penalty."""
         hypothesis = self.problem.hypothesis
         weights = self.weights * (1 + self._lean) if self._loss_has_kink else self.weights
         return self.penalised(self._summed_gradient(hypothesis.unpack(weights), x, y) / len(y))
@@ -70,34 +84,38 @@ class Descent:
         return block_gradient(self.problem.hypothesis, arrays, x, y, lean=self._lean)
 
     def penalised(self, gradient: Array) -> Array:
+        """Add the recipe's L2 penalty to a gradient. Biases are not penalised."""
         if not self.recipe.l2:
             return gradient
         return gradient + self.recipe.l2 * self.problem.hypothesis.in_kernels * self.weights
 
     def update(self, gradient: Array) -> None:
+        """Move the weights by one update of the recipe's optimiser."""
         self.updates += 1
         direction = OPTIMISERS[self.recipe.optimizer].direction(self.recipe, self, gradient)
         self.weights = self.weights - self.recipe.learning_rate * direction
 
 
 class RoundingDescent(Descent):
-    """A descent with every kind of error that a right one in `dtype` has, each of size `rounding`.
+    """A descent that simulates every kind of rounding error that a right fit in `dtype` has.
 
-    Beside the weights, those are in each layer's values, in sums, and in the optimiser's decay
-    rates. The replay with seed 0 rounds its weights to the dtype, which loses a tiny step whole.
+    There are errors in the weights, in each layer's values, in sums, and in the optimiser's decay
+    rates. Those in the layers' values have the relative size `rounding`, and the rest have the
+    dtype's. The replay with seed 0 really rounds its weights to the dtype, which can lose a tiny
+    step entirely.
     """
 
     def __init__(self, problem: Problem, dtype: str, rounding: float, seed: int) -> None:
         super().__init__(problem, rounding=rounding, seed=seed)
         self.seed, self._epsilon = seed, float(np.finfo(dtype).eps)
         self._stored_as = dtype if seed == 0 else None
-        # The rows' own rounding comes back in every epoch, so a part of each error never changes.
+        # The data is rounded in the same way in every epoch, so part of each error never changes.
         units = [layer.units for layer in problem.hypothesis.layers]
         shape = problem.hypothesis.features + sum(units) + units[-1], 1
         self._error, self._lasting = rounding, self._random.uniform(-rounding, rounding, shape)
         # TF32 coarsens products, but weights are still stored in the dtype.
         self.rounding = 0.0 if self._stored_as else self._epsilon
-        # An error in a decay rate matters as it stands to that rate's distance from 1.
+        # The effect of an error in a decay rate is relative to that rate's distance from 1.
         recipe, error = self.recipe, self._epsilon * (-1) ** (seed // 2)
         decay = recipe.beta2 if recipe.uses("beta2") else recipe.rho
         step_error = error / (1 - decay) if recipe.is_adaptive else error
@@ -118,9 +136,9 @@ class RoundingDescent(Descent):
         )
         by_row = self._random.uniform(-self._epsilon, self._epsilon, len(y))
         summed = nudged_gradient(self.problem.hypothesis, arrays, x, y, errors, by_row, self._lean)
-        # A sum that is taken row by row is rounded once for each.
-        of_summing = self._epsilon * len(y) ** 0.5
-        return summed * (1 + self._random.uniform(-of_summing, of_summing, len(summed)))
+        # A sum that is taken row by row is rounded once for each row.
+        sum_error = self._epsilon * len(y) ** 0.5
+        return summed * (1 + self._random.uniform(-sum_error, sum_error, len(summed)))
 
 
 def replay(problem: Problem, descend: Callable[[Problem], Descent] = Descent) -> Array:
@@ -136,9 +154,10 @@ def replay_each_epoch(
     *,
     restarted: bool = False,
 ) -> Array:
-    """Replay every epoch from where `path` began it, so that no gap is carried into the next.
+    """Replay every epoch from where `path` began it, and return the weights at each one's end.
 
-    If the fit was `restarted` for each, so is the optimiser.
+    No gap is then carried from one epoch into the next. Pass `restarted` if the fit began each
+    epoch with a new optimiser, so that the replay does too.
     """
     fresh, ends = descend(problem), []
     descent = fresh.copy()

@@ -1,4 +1,7 @@
-"""Each likelihood's loss and derivatives, by hand. `z` is the last layer's, as (outputs, rows)."""
+"""Compute each likelihood's loss and its derivatives, from explicit formulas.
+
+`z` is the last layer's output, shaped (outputs, rows), and `y` is the response.
+"""
 
 from collections.abc import Iterator
 
@@ -9,26 +12,35 @@ from samefit.hypothesis import Array
 
 
 class Bernoulli:
+    """The cross-entropy of one sigmoid output. It is also the base of the other likelihoods.
+
+    Attributes:
+        has_kink: Whether the loss's derivative jumps anywhere.
+    """
+
     has_kink = False
 
     def losses(self, z: Array, y: Array) -> Array:
+        """Return each row's loss."""
         return -log_expit((2 * y - 1) * z[0])
 
     def residuals(self, z: Array, y: Array) -> Array:
-        """The derivative of each row's loss in z."""
+        """Return the derivative of each row's loss with respect to `z`."""
         return expit(z) - y
 
     def root_covariance(self, z: Array) -> Iterator[Array]:
-        """Residuals whose outer products add up to the expected curvature of the loss."""
+        """Yield residuals whose outer products add up to the expected curvature of the loss."""
         root_odds = np.exp(-np.abs(z) / 2)
         yield root_odds / (1 + root_odds**2)
 
     def predictions(self, z: Array) -> Array:
-        """The probability of each class, or the mean of each number."""
+        """Return the probability of each class, or the mean of each numeric output."""
         return np.vstack([expit(-z), expit(z)])
 
 
 class Categorical(Bernoulli):
+    """The cross-entropy of a softmax over the classes."""
+
     def losses(self, z: Array, y: Array) -> Array:
         return -_log_softmax(z)[y, np.arange(len(y))]
 
@@ -47,6 +59,8 @@ class Categorical(Bernoulli):
 
 
 class OneVsRest(Bernoulli):
+    """The sum of one Bernoulli cross-entropy for each class."""
+
     def losses(self, z: Array, y: Array) -> Array:
         return -log_expit(np.where(_one_hot(z, y), z, -z)).sum(axis=0)
 
@@ -57,12 +71,12 @@ class OneVsRest(Bernoulli):
         return (one_hot[:, None] * np.sqrt(expit(z) * expit(-z)) for one_hot in np.eye(len(z)))
 
     def predictions(self, z: Array) -> Array:
-        """Scaled to add up to 1, which the sigmoids need not."""
+        """Return each class's sigmoid, scaled so that a row's add up to 1."""
         return np.exp(_log_softmax(log_expit(z)))
 
 
 class Gaussian(Bernoulli):
-    """At a variance of 1."""
+    """Half the squared error of a numeric response: a normal likelihood with a variance of 1."""
 
     def losses(self, z: Array, y: Array) -> Array:
         return np.square(z - y.T).sum(axis=0) / 2
@@ -78,6 +92,8 @@ class Gaussian(Bernoulli):
 
 
 class SquaredError(Bernoulli):
+    """Half the squared difference between a sigmoid output and a label of 0 or 1."""
+
     def losses(self, z: Array, y: Array) -> Array:
         return np.square(expit(z[0]) - y) / 2
 
@@ -86,7 +102,7 @@ class SquaredError(Bernoulli):
 
 
 class Hinge(Bernoulli):
-    """It has no probabilities, so a score's sigmoid stands in for one."""
+    """The hinge loss. It gives no probabilities, so a score's sigmoid stands in for one."""
 
     has_kink = True
 

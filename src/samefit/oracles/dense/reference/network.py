@@ -1,6 +1,7 @@
-"""The loss of a hypothesis, its gradient and its information matrix, derived by hand.
+"""Compute a hypothesis's loss, gradient and information matrix, without autodiff.
 
-Weights are packed. Inside, arrays are (units, rows), so that NumPy loops over the long axis.
+`weights` are packed, and `arrays` are the same weights unpacked. A layer's values are shaped
+(units, rows), so that NumPy loops over the long axis.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,15 +14,16 @@ from samefit.hypothesis import Array, Hypothesis, pack
 from samefit.oracles.dense.reference.likelihoods import LIKELIHOODS
 from samefit.study import Data
 
+# The signature of `residuals`, so that another loss can be put in its place.
 Residuals = Callable[[Hypothesis, Array, Array], Array]
 
 
 class Activation(NamedTuple):
-    """A layer's activation.
+    """A layer's activation function and its derivative.
 
     Attributes:
-        value: Takes the weighted sums.
-        slope: Takes the sums and the value. None stands for a slope of 1.
+        value: Computes the activation from the weighted sums.
+        slope: Computes the derivative from the sums and the value. None stands for a slope of 1.
         has_kink: Whether the slope jumps at 0, where rounding then decides which side a row is on.
     """
 
@@ -52,17 +54,17 @@ class _Layers(NamedTuple):
 
 
 def outputs(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    """The last layer's, shaped (units, rows)."""
+    """Return the last layer's output, shaped (units, rows)."""
     return _forward(hypothesis, hypothesis.unpack(weights), x).values[-1]
 
 
 def predictions(hypothesis: Hypothesis, weights: Array, x: Array) -> Array:
-    """The probability of each class, or the mean of each number, shaped (those, rows)."""
+    """Return each class's probability, or each numeric output's mean, with one column per row."""
     return LIKELIHOODS[hypothesis.likelihood].predictions(outputs(hypothesis, weights, x))
 
 
 def deviance(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
-    """Twice the summed loss."""
+    """Return twice the summed loss."""
     losses = LIKELIHOODS[hypothesis.likelihood].losses
     return 2 * sum(
         float(losses(outputs(hypothesis, weights, x), y).sum()) for x, y in _blocks(data)
@@ -70,14 +72,14 @@ def deviance(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
 
 
 def dispersion(hypothesis: Hypothesis, weights: Array, data: Data) -> float:
-    """The variance of a numeric response around its mean, and otherwise 1."""
+    """Return the residual variance of a numeric response, or 1 for classes."""
     if hypothesis.classes:
         return 1.0
     return deviance(hypothesis, weights, data) / max(1, data.y.size - hypothesis.size)
 
 
 def confusion(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
-    """Counts of rows by their actual class, and then their likeliest one."""
+    """Return the confusion matrix: counts of rows by actual class, then by predicted class."""
     classes = hypothesis.classes
     pairs = (y * classes + _likeliest(outputs(hypothesis, weights, x)) for x, y in _blocks(data))
     counts = np.sum([np.bincount(block, minlength=classes**2) for block in pairs], axis=0)
@@ -85,19 +87,20 @@ def confusion(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
 
 
 def accuracy(hypothesis: Hypothesis, weights: Array, data: Data) -> float | None:
+    """Return the share of rows whose class is predicted rightly, or None for a numeric response."""
     if not hypothesis.classes:
         return None
     return int(confusion(hypothesis, weights, data).trace()) / len(data.y)
 
 
 def gradient(hypothesis: Hypothesis, weights: Array, data: Data) -> Array:
-    """The gradient of the summed negative log-likelihood."""
+    """Return the gradient of the summed negative log-likelihood."""
     arrays = hypothesis.unpack(weights)
     return np.sum([block_gradient(hypothesis, arrays, x, y) for x, y in _blocks(data)], axis=0)
 
 
 def residuals(hypothesis: Hypothesis, logits: Array, y: Array) -> Array:
-    """The derivative of each row's loss in its logits."""
+    """Return the derivative of each row's loss with respect to its logits."""
     return LIKELIHOODS[hypothesis.likelihood].residuals(logits, y)
 
 
@@ -109,7 +112,10 @@ def block_gradient(
     loss: Residuals = residuals,
     lean: float = 0.0,
 ) -> Array:
-    """Return `gradient` for a few rows, from unpacked weights. See `_forward` for `lean`."""
+    """Return `gradient` for a few rows, from unpacked weights.
+
+    `loss` gives the loss's derivative with respect to the logits. See `_forward` for `lean`.
+    """
     layers = _forward(hypothesis, arrays, x, lean)
     return _summed(hypothesis, arrays, layers, loss(hypothesis, layers.values[-1], y))
 
@@ -129,10 +135,15 @@ def nudged_gradient(
     by_row: Array,
     lean: float,
 ) -> Array:
-    """Return `block_gradient` with a relative error in each feature, unit and residual, in turn.
+    """Return `block_gradient` with simulated rounding errors.
 
-    Each row's values are also off by its entry of `by_row`. All these matter where a difference of
-    nearly equal numbers follows, as in a saturated tanh's slope, or in a sum that nearly cancels.
+    The errors matter where a difference of nearly equal numbers follows, as in a saturated tanh's
+    slope, or in a sum that nearly cancels.
+
+    Args:
+        errors: One error for each feature, then each unit, then each residual.
+        by_row: A further relative error for each row, which all of its values share.
+        lean: See `_forward`.
     """
     exact, values, first = _forward(hypothesis, arrays, x, lean), [], 0
     for value in exact.values:
@@ -145,6 +156,7 @@ def nudged_gradient(
 
 
 def _summed(hypothesis: Hypothesis, arrays: list[Array], layers: _Layers, residual: Array) -> Array:
+    """Backpropagate the residuals, and return the packed gradient, summed over the rows."""
     parts = []
     for inputs, delta in _backward(hypothesis, arrays, layers, residual):
         parts += [np.add.reduce(delta, axis=1), inputs.dot(delta.T)]
@@ -154,7 +166,10 @@ def _summed(hypothesis: Hypothesis, arrays: list[Array], layers: _Layers, residu
 def information(
     hypothesis: Hypothesis, weights: Array, data: Data, repeats: Array | None = None
 ) -> Array:
-    """Fisher's information in the identified weights: the expected outer product of the score."""
+    """Return the Fisher information of the identified weights.
+
+    That is the expected outer product of the score. `repeats` weights each row, if given.
+    """
     arrays = hypothesis.unpack(weights)
     total = np.zeros((hypothesis.size, hypothesis.size))
     for block, (x, y) in enumerate(_blocks(data)):
@@ -176,7 +191,11 @@ def _blocks(data: Data) -> Iterator[Data]:
 
 
 def _forward(hypothesis: Hypothesis, arrays: list[Array], x: Array, lean: float = 0.0) -> _Layers:
-    """Run the layers. For a kink's slope, each sum is moved by `lean` times its terms' size."""
+    """Run the forward pass.
+
+    Where an activation has a kink, the sums that are kept for its slope are moved by `lean` times
+    the size of their terms. That decides the side of a row which is within rounding of the kink.
+    """
     values, all_sums = [np.ascontiguousarray(x.T)], []
     for index, layer in enumerate(hypothesis.layers):
         inputs, activation = values[-1], ACTIVATIONS[layer.activation]
@@ -192,7 +211,7 @@ def _forward(hypothesis: Hypothesis, arrays: list[Array], x: Array, lean: float 
 def _backward(
     hypothesis: Hypothesis, arrays: list[Array], layers: _Layers, delta: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """From the last layer back: its input, and the loss's derivative in its weighted sums."""
+    """Yield each layer's input and the loss's derivative in its weighted sums, last layer first."""
     for index in reversed(range(len(hypothesis.layers))):
         if slope := ACTIVATIONS[hypothesis.layers[index].activation].slope:
             delta = delta * slope(layers.sums[index], layers.values[index + 1])

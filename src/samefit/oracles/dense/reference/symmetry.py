@@ -1,4 +1,4 @@
-"""Many weights give the same predictions. Choose one of them, so that fits can be compared."""
+"""Choose one set among the weights that give the same predictions, so that fits can be compared."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -7,10 +7,10 @@ from samefit.hypothesis import Array, Hypothesis
 
 
 def canonical(hypothesis: Hypothesis, weights: Array) -> Array:
-    """Packed weights with the same predictions, and the symmetries removed.
+    """Return packed weights with the same predictions, and with the symmetries removed.
 
     Each tanh unit's first weight is positive, a layer's tanh units are in ascending order of it,
-    and softmax's class 0 is zero.
+    and the weights of a softmax's class 0 are zero.
     """
     weights = weights.astype(np.float64)
     arrays = hypothesis.unpack(weights)
@@ -24,26 +24,26 @@ def canonical(hypothesis: Hypothesis, weights: Array) -> Array:
 
 
 def estimate_of(hypothesis: Hypothesis, weights: Array) -> Array:
-    """The identified weights, as users see them."""
+    """Return the estimate: the identified weights, in the form and order that users see."""
     return canonical(hypothesis, weights).take(hypothesis.identified)
 
 
 def weights_of(hypothesis: Hypothesis, estimate: ArrayLike) -> Array:
-    """The canonical packed weights that have this estimate."""
+    """Return the canonical packed weights that have this estimate."""
     weights = np.zeros(hypothesis.size)
     weights[hypothesis.identified] = estimate
     return weights
 
 
 def contrasts(hypothesis: Hypothesis) -> Array:
-    """The matrix that takes a small change in packed weights to the change in the estimate."""
+    """Return the matrix that maps a small change in packed weights to the estimate's change."""
     units = np.eye(hypothesis.size)
     changes = np.array([_relative_to_class_zero(hypothesis, unit) for unit in units])
     return changes.T.take(hypothesis.identified, axis=0)
 
 
 def _relative_to_class_zero(hypothesis: Hypothesis, weights: Array) -> Array:
-    """Works in place."""
+    """Subtract class 0's weights from those of every class of a softmax, in place."""
     if hypothesis.likelihood == "categorical":
         for by_class in hypothesis.unpack(weights)[-2:]:
             by_class -= by_class[..., :1].copy()

@@ -1,6 +1,7 @@
-"""The causes that `diff` can name. Each is one entry: its theories, and its usual fixes.
+"""The causes that `diff` can name. Importing this package registers them all.
 
-`diagnosis` names one only if the reference, altered as a theory says, reproduces the side.
+Each is one function that yields its theories, decorated with its name and its usual fixes.
+`diagnosis` names a cause only if the reference, altered as a theory says, reproduces the side.
 """
 
 from samefit.oracles.dense.diff.causes import inputs, loss, optimiser

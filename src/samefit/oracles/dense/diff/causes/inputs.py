@@ -1,4 +1,4 @@
-"""What a fit starts from and is fed: weights and batches."""
+"""Faults in a fit's starting weights and batches, and frozen or nondeterministic weights."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -45,8 +45,9 @@ def _dropped_batch(window: Window) -> Iterator[Theory]:
         for step in range(start + 1, end + 1)
     ]
     if idle and not _has_stopped(window):
-        short = " (a short batch)" * (len(problem.rows_of(idle[0])) < problem.recipe.batch_size)
-        more = f", and {len(idle) - 1} more by step {idle[-1]:,}" * (len(idle) > 1)
+        is_short = len(problem.rows_of(idle[0])) < problem.recipe.batch_size
+        short = " (a short batch)" if is_short else ""
+        more = f", and {len(idle) - 1} more by step {idle[-1]:,}" if len(idle) > 1 else ""
         yield exactly(
             f"it leaves out batch {idle[0]:,}{short}{more}",
             rows=lambda step: None if step in idle else problem.rows_of(step),
@@ -58,7 +59,7 @@ def _dropped_batch(window: Window) -> Iterator[Theory]:
 
 
 def _has_stopped(window: Window) -> bool:
-    """Whether no weight moves at all, even from the very start and over two epochs."""
+    """Return whether no weight ever leaves its start, in the window or after two epochs."""
     problem, start = window.problem, window.problem.start
     if not all(np.array_equal(start, weights) for weights in window.seen.values()):
         return False
@@ -86,7 +87,10 @@ def _initial_weights(window: Window) -> Iterator[Theory]:
 
 
 def starting_weights(window: Window) -> Array | None:
-    """What the side gives for no batch, or failing that, for a rate of zero."""
+    """Return the weights that the side really starts from, or None if it cannot show them.
+
+    They are what it returns for no batch or, failing that, for one step at a learning rate of zero.
+    """
     if (start := window.trace.seen_after(0)) is not None:
         return start
     recipe = replace(window.problem.recipe, learning_rate=0.0)
@@ -127,5 +131,5 @@ def _frozen_weights(window: Window) -> Iterator[Theory]:
     jax="On a GPU, set XLA_FLAGS=--xla_gpu_deterministic_ops=true.",
 )
 def _nondeterministic(window: Window) -> Iterator[Theory]:
-    """No replay can reproduce it, so `diagnosis` calls the side twice."""
+    """Yield no theory, since no replay can reproduce this. `diagnosis` calls the side twice."""
     yield from ()

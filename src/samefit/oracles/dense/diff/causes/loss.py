@@ -85,7 +85,7 @@ def _broadcast(window: Window) -> Iterator[Theory]:
 
     loss = against_every_label if window.problem.hypothesis.classes else against_the_mean
     yield exactly(words, loss=loss)
-    yield exactly(words, loss=loss, gradient=lambda g, at: g * at.batch_rows)
+    yield exactly(words, loss=loss, gradient=lambda gradient, at: gradient * at.batch_rows)
 
 
 @cause(

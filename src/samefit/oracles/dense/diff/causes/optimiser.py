@@ -60,6 +60,7 @@ def _learning_rate(window: Window) -> Iterator[Theory]:
 
 
 def _stairs(period: int, step: int, speed: float) -> float:
+    """Return the factor on the learning rate, for a schedule that drops every `period` steps."""
     return np.exp(-speed * ((step - 1) // period))
 
 
@@ -76,7 +77,7 @@ def _weight_decay(window: Window) -> Iterator[Theory]:
     rate, unpenalised = recipe.learning_rate, {"l2": 0.0}
     styles: dict[str, Callable[[Array], Change]] = {
         "an L2 penalty": lambda decay: Change(
-            recipe=unpenalised, gradient=lambda g, at: g + decay * at.weights
+            recipe=unpenalised, gradient=lambda gradient, at: gradient + decay * at.weights
         ),
         "decoupled weight decay": lambda decay: Change(
             recipe=unpenalised, weights=lambda before, after: after - rate * decay * before
@@ -122,7 +123,8 @@ def _gradient_clipping(window: Window) -> Iterator[Theory]:
         ),
         "each gradient": lambda gradient, limit: gradient.clip(-limit, limit),
     }
-    # A limit above every gradient has no slope to follow, so the guesses lie just below them.
+    # A limit above every gradient changes nothing, so the solver could not improve on it. The
+    # guesses therefore lie just below the gradients' sizes.
     plain, sizes = Altered(window.first, Change()), set()
     for step in window.seen:
         plain.advance_to(step)
@@ -171,14 +173,14 @@ def _momentum(window: Window) -> Iterator[Theory]:
         ),
     }
 
-    def moving(style: str) -> Theory:
+    def with_momentum(style: str) -> Theory:
         return Theory(
             lambda size: f"{style} {beside(size, recipe.momentum)}, where {asked}",
             styles[style],
             guesses,
         )
 
-    yield from map(moving, styles)
+    yield from map(with_momentum, styles)
     if recipe.momentum:
         yield exactly(f"no momentum, where {asked}", recipe={"optimizer": "sgd"})
         yield exactly(
@@ -202,11 +204,9 @@ def _epsilon(window: Window) -> Iterator[Theory]:
         where = "" if place == recipe.epsilon_place else EPSILON_PLACES[place]
         if where:
             yield exactly(where, recipe={"epsilon_place": place})
+        and_where = f", and {where}" if where else ""
         yield Theory(
-            lambda size: (
-                f"ε is {beside(size, recipe.epsilon)}, not {recipe.epsilon:g}"
-                + f", and {where}" * bool(where)
-            ),
+            lambda size: f"ε is {beside(size, recipe.epsilon)}, not {recipe.epsilon:g}{and_where}",
             lambda size: Change(recipe={"epsilon": size, "epsilon_place": place}),
             decades(-9, 0),
         )
