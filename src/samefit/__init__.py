@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from samefit.records.run import Run
     from samefit.tables.fitting import fit
     from samefit.tables.result import Fit
+    from samefit.workload import Workload
 
 __all__ = [
     "Fit",
@@ -23,6 +24,7 @@ __all__ = [
     "Run",
     "TableError",
     "UsageError",
+    "Workload",
     "__version__",
     "bisect",
     "compare",
@@ -39,6 +41,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "Fit": "samefit.tables.result",
     "Run": "samefit.records.run",
+    "Workload": "samefit.workload",
     "bisect": "samefit.jobs.compare.bisection",
     "compare": "samefit.jobs.compare.driver",
     "diff": "samefit.jobs.diff",

@@ -11,9 +11,11 @@ Progress = Callable[[str], object]
 
 METHODS = ("sgd", "mle")  # Those that run by default.
 EVERY_METHOD = (*METHODS, "bayes")
-MODES = ("stock", "tuned")
+MODES = ("stock", "tuned")  # Those of the dense studies.
+EVERY_MODE = ("stock", "compiled", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")
+AS_WRITTEN = "as-written"  # The dtype of a user's workload, whose own code chooses its dtypes.
 PRECISIONS = ("full", "tf32")
 OPTIMIZERS = tuple(OPTIMISERS)
 CHOICES = ("tf32", "deterministic")  # The optional changes to the arithmetic.
@@ -55,9 +57,14 @@ class Setup:
     deterministic: bool = False
 
     @property
+    def kind(self) -> str:
+        """The kind of its device: "cpu" or "gpu"."""
+        return kind_of(self.device)
+
+    @property
     def on_gpu(self) -> bool:
         """Whether the device is a GPU."""
-        return kind_of(self.device) == "gpu"
+        return self.kind == "gpu"
 
 
 @dataclass(frozen=True)
@@ -69,10 +76,11 @@ class Cell:
         impl: The name of an implementation, or the label of a user's function.
         method: "sgd" trains by a recipe, "mle" finds the optimum, and "bayes" samples the
             posterior.
-        mode: "stock" is a framework's usual loop, and "tuned" a compiled one.
+        mode: "stock" is a framework's usual loop, or a workload as it is written. "compiled" is
+            the same code under the framework's compiler, and "tuned" is samefit's fastest loop.
         device: "cpu", "gpu", or one GPU such as "gpu:1". A backend is given only "cpu" or "gpu".
-        dtype: "float32" or "float64".
-        rows: The size of the fitted data.
+        dtype: "float32" or "float64", or for a user's workload, `AS_WRITTEN`.
+        rows: The size of the fitted data, or 0 for a user's workload.
         seed: Draws the data, the starting weights and the batch order.
         precision: "full", or "tf32" to allow TF32 in matrix products.
         deterministic: Whether repeated fits must be bit-identical.
@@ -102,6 +110,11 @@ class Cell:
         return Setup(self.mode, self.device, self.precision, self.deterministic)
 
     @property
+    def is_workload(self) -> bool:
+        """Whether it runs a user's `Workload`, which is both its study and its implementation."""
+        return self.dtype == AS_WRITTEN
+
+    @property
     def choices(self) -> str:
         """The `CHOICES` of arithmetic that are on, as in "tf32 deterministic". Usually empty."""
         made = self.precision == "tf32", self.deterministic
@@ -114,8 +127,10 @@ class Cell:
 
     def name(self, *, with_rows: bool) -> str:
         """Return the cell's name for display, with or without its number of rows."""
-        return f"{self}, {self.rows:,} rows" if with_rows else str(self)
+        return f"{self}, {self.rows:,} rows" if with_rows and self.rows else str(self)
 
     def __str__(self) -> str:
-        words = self.study, self.impl, self.method, self.mode, self.device, self.dtype
+        words = [self.study, self.impl, self.method, self.mode, self.device, self.dtype]
+        if self.is_workload:
+            words = [self.study, self.mode, self.device]
         return " ".join(filter(None, [*words, self.choices, self.recipe_changes]))

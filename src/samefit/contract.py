@@ -34,6 +34,7 @@ class Outcome:
         earlier: For a fit that can put only its last line in `path`. It is called after the clock
             has stopped, and returns the lines before that one.
         divergences: The sampler's divergent transitions, for `bayes`.
+        digest: A hash of the whole answer, if `path` is only a summary of it.
     """
 
     path: Array
@@ -42,6 +43,7 @@ class Outcome:
     compile_cache: Literal["cold", "warm"] | None = None
     earlier: Callable[[], list[Array]] | None = None
     divergences: int = 0
+    digest: str | None = None
 
     def after_earlier(self, path: Array) -> Array:
         """Return `path` with the lines from `earlier`, if there are any, put before it."""

@@ -147,7 +147,12 @@ OPTIMISERS = {
 }
 
 # The options by which a user changes a study, each with its lowest and highest value.
-_WHOLE_OPTIONS = {"batch_size": (1, 50_000_000), "epochs": (1, 10_000), "depth": (1, 30)}
+_WHOLE_OPTIONS = {
+    "batch_size": (1, 50_000_000),
+    "epochs": (1, 10_000),
+    "depth": (1, 30),
+    "steps": (1, 1000),
+}
 _REAL_OPTIONS = {
     "learning_rate": (1e-12, 1e6),
     "l2": (0, 1e6),
@@ -157,7 +162,7 @@ _REAL_OPTIONS = {
     "prior_sd": (1e-12, 1e12),
 }
 STUDY_OPTIONS = ("optimizer", *_REAL_OPTIONS, *_WHOLE_OPTIONS)
-RECIPE_OPTIONS = tuple(name for name in STUDY_OPTIONS if name not in ("depth", "prior_sd"))
+RECIPE_OPTIONS = tuple(name for name in STUDY_OPTIONS if name not in ("depth", "prior_sd", "steps"))
 
 USUAL_RECIPE = Recipe(learning_rate=0.1, batch_size=100, epochs=20)
 # These are 0 unless the optimiser reads them.

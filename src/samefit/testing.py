@@ -1,16 +1,64 @@
 """Check training code with samefit, from your own test suite."""
 
-from samefit.cell import DEFAULT_STUDIES, Progress, no_progress
-from samefit.engine.selection import Name, cell_options
+from samefit.cell import DEFAULT_STUDIES, DEFAULT_TIMEOUT_SECONDS, Progress, no_progress
+from samefit.engine.selection import Name, Names, Studies, cell_options
 from samefit.engine.sides import REFERENCE, SideName
 from samefit.errors import ExitStatus
 from samefit.jobs.diff import diff
+from samefit.jobs.run import run
 from samefit.quantities import Number
 from samefit.records.diff import Diff
+from samefit.records.run import Run
 from samefit.records.store import Location
 from samefit.worker.functions import Function, FunctionProblem
 
-__all__ = ["FunctionProblem", "assert_same_fit"]
+__all__ = ["FunctionProblem", "assert_same_fit", "assert_verified"]
+
+
+def assert_verified(
+    workload: Studies,
+    *,
+    mode: Names = None,
+    device: Names = None,
+    steps: Number | None = None,
+    seed: Number | None = None,
+    allow_partial: bool = False,
+    threads: Number | None = None,
+    timeout: Number = DEFAULT_TIMEOUT_SECONDS,
+) -> Run:
+    """Assert that each step of a `samefit.Workload` agrees with its float64 twin.
+
+    Args:
+        workload: The function that returns it, or "file.py:workload". It runs in a worker process.
+        mode: "stock", the default, is the code as written, and "compiled" is under its framework's
+            compiler.
+        device: "cpu", the default, "gpu", or one GPU such as "gpu:1".
+        steps: How many of its batches to take. The default is 20.
+        seed: For the random generators of Python, NumPy and the framework.
+        allow_partial: Whether to accept a pass in which some operation could not be widened.
+        threads: For the framework. The default is every usable core.
+        timeout: Seconds for any one import, load or fit.
+
+    Returns:
+        The run, which is not stored.
+
+    Raises:
+        AssertionError: With the step and the array that is wrong, or why there is no verdict.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line.
+    options = {"mode": mode, "device": device, "steps": steps, "seed": seed}
+    found = run(workload, out=None, threads=threads, timeout=timeout, **cell_options(options))
+    faults = [f"{cell}: {cell.reason}" for cell in found.cells if cell.status != "passed"]
+    if not allow_partial:
+        faults += [
+            f"{cell}: {check.detail}. To accept that, pass allow_partial=True."
+            for cell in found.cells
+            for check in cell.checks
+            if check.status == "skipped"
+        ]
+    if faults:
+        raise AssertionError("\n".join(faults))
+    return found
 
 
 def assert_same_fit(

@@ -1,16 +1,40 @@
 """Define a workload: named starting state, batches, and the work to do on them.
 
-This is all that the engine knows of what it times. A dense study's `samefit.problem.Problem` is one
-kind of workload.
+`BaseWorkload` is all that the engine knows of what it times. A dense study's
+`samefit.problem.Problem` is one kind. `Workload` is how a user describes a model of their own.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from samefit.hypothesis import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """Your own model and training step. Return one from a function that takes no argument.
+
+    Args:
+        model: A `torch.nn.Module`, a `flax.nnx.Module`, a `keras.Model`, or `(apply, params)` for
+            `apply(params, *inputs)` in JAX.
+        batches: Any iterable, such as a DataLoader. A batch is an array, a tuple or list of
+            positional arguments, or a dict of keywords. NumPy arrays are converted.
+        step: Takes a batch, updates the model, and returns the loss. With `(apply, params)` it is
+            `step(params, state, *batch)`, and returns `params, state, loss`. Without it, the work
+            is the model's forward pass.
+        state: Whatever else a step changes: a list of optimisers and schedulers, or for
+            `(apply, params)` a pytree.
+    """
+
+    model: Any
+    batches: Iterable[Any]
+    _: KW_ONLY
+    step: Callable[..., Any] | None = None
+    state: Any = None
 
 
 class BaseWorkload:
@@ -85,3 +109,30 @@ class BaseWorkload:
 
     def _arrays(self) -> list[Array]:
         return [value for value in vars(self).values() if isinstance(value, np.ndarray)]
+
+
+@dataclass(eq=False)
+class WorkloadRequest(BaseWorkload):
+    """Asks a worker to build a user's `Workload`, whose arrays the harness never holds.
+
+    Attributes:
+        most_steps: How many batches to take.
+        is_twin: Whether it is to be the float64 twin, rather than be timed.
+        start_hash: A SHA-256 of its starting state and batches, once the twin has built them.
+    """
+
+    most_steps: int
+    is_twin: bool = False
+    start_hash: str = ""
+
+    @property
+    def state(self) -> dict[str, Array]:
+        return {}
+
+    @property
+    def steps(self) -> int:
+        return self.most_steps
+
+    @property
+    def data_hash(self) -> str:
+        return self.start_hash

@@ -64,6 +64,7 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"{_LIVE_SIDES}, or a stored run",
     )
     compare.add_argument("new", metavar="NEW", help="likewise")
+    compare.add_argument("--answers-only", action="store_true", help="skip the timing")
     bisect = add_command("bisect", "Find the first release that changed an answer or a speed.")
     bisect.add_argument("package", metavar="PACKAGE", help="such as jax")
     bisect.add_argument("good", metavar="GOOD", help="a version from before the change")
@@ -116,7 +117,8 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         "studies",
         nargs="*",
         metavar="STUDY",
-        help=f"a name or a .toml file (default: {' '.join(studies)})",
+        help=f"a name, a .toml file{'' if for_sweep else ' or file.py:workload'} "
+        f"(default: {' '.join(studies)})",
     )
     cells = run.add_argument_group("cells", "Each of these takes a comma list.")
     for name, meaning in {
@@ -124,7 +126,8 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         "keras-torch, or your own file.py:function",
         "method": "sgd follows the recipe, mle goes to the optimum (default: both)"
         + ("" if for_sweep else ", bayes draws from the posterior"),
-        "mode": "stock is the framework's usual loop, tuned a compiled one (default: tuned)",
+        "mode": "stock is the usual loop, or a workload as written; compiled puts a workload under "
+        "its framework's compiler; tuned is samefit's fastest loop (default: tuned for a study)",
         "device": "cpu, gpu, or one GPU such as gpu:1 (default: cpu, and gpu if one is found)",
         "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
     }.items():
@@ -149,6 +152,9 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
             "--deterministic", action="store_true", help="require repeated fits to be bit-identical"
         )
         _add_prior(run)
+        run.add_argument(
+            "--steps", metavar="N", help="how many of a workload's batches to take (default: 20)"
+        )
         _add_shared_options(run)
     _add_timeout(run)
 

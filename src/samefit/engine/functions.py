@@ -1,11 +1,13 @@
-"""Turn a user's own training function into an implementation.
+"""Turn a user's own function into an implementation: a `fit(problem)`, or a `workload()`.
 
 A function comes as `path/to/file.py:name`, which a worker imports, or as a Python object, which is
 pickled for the worker.
 """
 
+import ast
 import contextlib
 import hashlib
+import inspect
 import os
 import pickle
 import sys
@@ -14,8 +16,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from modulefinder import ModuleFinder
 from pathlib import Path
+from typing import Any
 
-from samefit.cell import OPTIMIZERS
+from samefit.cell import AS_WRITTEN, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.errors import UsageError
 from samefit.hypothesis import EVERY_PART
@@ -24,6 +27,12 @@ from samefit.worker.functions import FUNCTION_VARIABLE, Function
 # A function's arithmetic is left to the user, but no worker may take a whole GPU's memory.
 _SWITCHES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _HASH_VARIABLE = "SAMEFIT_FUNCTION_SHA256"
+_FOR_WORKLOADS: dict[str, Any] = {
+    "backend": "samefit.worker.stepping:start_backend",
+    "workloads": ("model",),
+    "modes": ("stock", "compiled"),
+    "dtypes": (AS_WRITTEN,),
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +54,11 @@ class FunctionImplementation(Implementation):
     name: str
     file: Path | None = None
     function: Function | None = None
+
+    @property
+    def is_workload(self) -> bool:
+        """Whether the function returns a `samefit.Workload`, rather than fits a dense study."""
+        return self.workloads == _FOR_WORKLOADS["workloads"]
 
     @cached_property
     def pickled(self) -> bytes | None:
@@ -88,17 +102,61 @@ def locate(text: str) -> tuple[Path, str]:
     return Path(file).expanduser().resolve(), name
 
 
-def as_implementation(given: str | Function) -> FunctionImplementation:
-    """Wrap a function, or `file.py:name`. Raises UsageError if there is no such file."""
+def is_workload(given: object) -> bool:
+    """Return whether a user gave a function that takes no argument, and so returns a workload."""
+    if callable(given):
+        try:
+            inspect.signature(given).bind()
+        except (TypeError, ValueError):
+            return False
+        return not _takes_problem(given)
+    if not is_function(given):
+        return False
+    return _count_arguments(*locate(str(given))) == 0
+
+
+def as_implementation(
+    given: str | Function, *, workload: bool | None = None
+) -> FunctionImplementation:
+    """Wrap a function, or `file.py:name`. Raises UsageError if there is no such file.
+
+    `workload` says which kind it is. By default, its arguments decide.
+    """
+    kind = _FOR_WORKLOADS if (is_workload(given) if workload is None else workload) else {}
     if callable(given):
         name = getattr(given, "__name__", "the function")
-        return FunctionImplementation(name=name, function=given, switches=lambda setup: _SWITCHES)
+        return FunctionImplementation(
+            name=name, function=given, switches=lambda setup: _SWITCHES, **kind
+        )
     file, name = locate(given)
     if not file.is_file():
         raise UsageError(f"there is no file {file}, in which to find {name!r}.")
+    if workload and _count_arguments(file, name):
+        raise UsageError(
+            f"{given} takes an argument, so it is not a workload. To fit a study with it, write "
+            f"--impl {given}."
+        )
     # A run records these, so that a history or a replay can say that the file changed.
     switches = _SWITCHES | {FUNCTION_VARIABLE: f"{file}:{name}", _HASH_VARIABLE: _hash_of(file)}
-    return FunctionImplementation(name=name, file=file, switches=lambda setup: switches)
+    return FunctionImplementation(name=name, file=file, switches=lambda setup: switches, **kind)
+
+
+def _takes_problem(function: Function) -> bool:
+    """Return whether a function takes any arguments, as a decorator's wrapper of `fit` does."""
+    kinds = {each.kind for each in inspect.signature(function).parameters.values()}
+    return inspect.Parameter.VAR_POSITIONAL in kinds
+
+
+def _count_arguments(file: Path, name: str) -> int | None:
+    """Return how many arguments a file's function needs, or None if its text does not show that.
+
+    The file is only parsed, since importing it would load its framework into the harness.
+    """
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # The worker reports those.
+        for node in ast.parse(file.read_bytes()).body:
+            if isinstance(node, ast.FunctionDef) and node.name == name and not node.args.vararg:
+                return len(node.args.posonlyargs + node.args.args) - len(node.args.defaults)
+    return None
 
 
 def _hash_of(file: Path) -> str:

@@ -19,6 +19,7 @@ from samefit.study import Study
 
 # Kinds of workload are found by name, as backends are, so that the engine depends on none of them.
 _DENSE_SOURCE = "samefit.oracles.dense.source:DenseSource.of"
+_TWIN_SOURCE = "samefit.oracles.twin:TwinSource"
 _READ_STUDY_FILE = "samefit.tables.study_file:read_study"
 
 
@@ -49,6 +50,11 @@ def load_source(given: str | Study | Source, definition: dict[str, Any] | None =
     if isinstance(given, Source):
         return given
     return pkgutil.resolve_name(_DENSE_SOURCE)(given, load_study)
+
+
+def workload_source() -> Source:
+    """Return the source of a user's `samefit.Workload`."""
+    return pkgutil.resolve_name(_TWIN_SOURCE)()
 
 
 def load_implementation(name: str) -> Implementation:

@@ -71,7 +71,9 @@ class Checkout:
                 file = self.root / file.relative_to(self.repository)
                 if not file.exists():
                     raise UsageError(f"{name} is not in {self.label}; commit the file first.")
-            return functions.as_implementation(f"{file}:{current.name}")
+            return functions.as_implementation(
+                f"{file}:{current.name}", workload=current.is_workload or None
+            )
         value = self._project("project", "entry-points", _GROUP).get(name)
         point = (
             EntryPoint(name, value, _GROUP) if value else registry.entry_points_in(_GROUP).get(name)

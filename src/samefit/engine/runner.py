@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import count
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from samefit.cell import Cell, Setup, kind_of
@@ -100,6 +101,15 @@ class Runner:
     def ask(self, request: str, **arguments: Any) -> Message:
         return self.channel().ask(request, **arguments)
 
+    def twin(self) -> "Runner":
+        task = self.task.judge or self.task
+        cell = replace(task.cell, mode="stock")
+        origin = replace(task.origin, name=f"twin of {task.origin.name}")
+        return Runner(self.session, replace(task, cell=cell, origin=origin))
+
+    def temporary_folder(self) -> Path:
+        return self.session.temporary_folder()
+
     def load(self, workload: BaseWorkload, dtype: str | None = None) -> "Loaded":
         return Loaded(self, workload, self._cell_in_worker(dtype))
 
@@ -173,14 +183,21 @@ class Loaded:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._channel.alive
+
     def close(self) -> None:
         """Free the workload's data in the worker, if that is still running."""
-        if self._channel.alive:
+        if self.is_alive:
             self.ask("release")
 
     def ask(self, request: str, **arguments: Any) -> Message:
         self._channel.timeout = self._runner.timeout
         return self._channel.ask(request, handle=self._handle, **arguments)
+
+    def call(self, method: str, **arguments: Any) -> Message:
+        return self.ask("call", method=method, **arguments)
 
     def fit(self, place: int | None = None) -> Sample:
         reply = self.ask("fit", fits=self._workload.timeouts_per_fit, place=place)
@@ -190,7 +207,6 @@ class Loaded:
         return Sample(seconds, outcome, compiles)
 
     def profile(self) -> tuple[Profile, Outcome]:
-        """Fit under the framework's profiler. Raises NotProfiledError if that cannot be done."""
         self._runner.worker().was_profiled_on_gpu |= self._cell.setup.on_gpu
         try:
             reply = self.ask("profile")

@@ -29,7 +29,7 @@ _WARM_UP_SECONDS = 1.0
 # On the CPU a profile proves nothing that is in doubt, so it is taken only where it costs little.
 _LONGEST_CPU_FIT_TO_PROFILE = 0.1
 # These keep a profile within the profilers' buffers. A stock step launches ten times the kernels.
-_MOST_PROFILED_STEPS = {"tuned": 20_000, "stock": 2_000}
+_MOST_PROFILED_STEPS = {"tuned": 20_000, "stock": 2_000, "compiled": 2_000}
 
 
 class WrongAnswerError(Exception):
@@ -122,6 +122,7 @@ class Sampler:
             },
             threads=first.outcome.threads or self._session.threads,
             compile_cache=first.outcome.compile_cache,
+            notes=self._checker.notes,
         )
 
     def finish(self, *, profile_on_cpu: bool = False) -> CellResult:
@@ -146,7 +147,7 @@ class Sampler:
             matmul=found.matmul,
             steady_compiles=None if self.first.compiles is None else 0,
             bit_identical=self._checker.bit_identical,
-            answer_hash=hash_of(self.first.outcome.path),
+            answer_hash=self.first.outcome.digest or hash_of(self.first.outcome.path),
             gpu=gpu,
             had_company=self._others_at_work,
             profile=profile,
@@ -159,7 +160,7 @@ class Sampler:
             seconds={**result.seconds, "fit": [sample.seconds for sample in self._samples]},
             peak_memory_bytes=found.peak_memory_bytes,
             evidence=evidence,
-            warnings=evidence.warnings,
+            warnings=[*evidence.warnings, *self._checker.warnings],
         )
 
     def _start(self, runner: Runner) -> None:
@@ -219,8 +220,9 @@ class Sampler:
         """Profile at most so many steps, and scale the figures up to the whole fit."""
         workload = self._oracle.workload
         if workload.steps <= steps:
-            profile, outcome = self._loaded.profile()
-            self._verify(Sample(math.nan, outcome))
+            profile, outcome = self._checker.profile()
+            if outcome:
+                self._verify(Sample(math.nan, outcome))
             return profile
         self._loaded.close()  # Or the data would be on the device twice.
         start = workload.first_steps(steps)

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from samefit.cell import (
+    AS_WRITTEN,
     DEFAULT_DTYPE,
     DEFAULT_STUDIES,
     DEVICES,
     DTYPES,
     EVERY_METHOD,
+    EVERY_MODE,
     METHODS,
-    MODES,
     PRECISIONS,
     Cell,
     is_python_object,
@@ -39,6 +40,7 @@ Name = str | os.PathLike[str]
 # A name, a comma list of them, or several of those.
 Names = Name | Iterable[Name] | None
 Implementations = Names | Function | Iterable[Name | Function]
+Studies = Names | Callable[[], Any] | Iterable[Name | Callable[[], Any]]
 Rows = Number | Iterable[Number] | None
 
 # The keywords of `select`, which each job takes too.
@@ -52,8 +54,9 @@ MAX_RUNGS = 20  # The most numbers of rows that one run may fit.
 def cell_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return those of a job's arguments that choose cells, leaving out any that were not given."""
     given = {name: arguments.get(name) for name in CELL_OPTIONS}
-    if given["impl"] is not None:
-        given["impl"] = list(by_label(given["impl"]).values())
+    for name in ("studies", "impl"):
+        if given[name] is not None and not isinstance(given[name], dict):
+            given[name] = list(by_label(given[name]).values())
     return {
         name: value for name, value in given.items() if value is not None and value is not False
     }
@@ -77,6 +80,7 @@ class Selection:
 
     Attributes:
         sources, implementations: Each by its name.
+        workloads: The code of those sources that are a user's workloads.
         implementations_named: Whether the user chose them, rather than taking the default.
         devices, dtypes, rows: Empty if the defaults apply.
         seed: None if each study's own applies.
@@ -85,6 +89,7 @@ class Selection:
 
     sources: dict[str, Source]
     implementations: dict[str, Implementation]
+    workloads: dict[str, Implementation]
     implementations_named: bool
     methods: list[str]
     modes: list[str]
@@ -101,7 +106,7 @@ class Selection:
         return {
             "studies": list(self.sources),
             "impl": list(self.implementations) if self.implementations_named else None,
-            "method": self.methods,
+            "method": self.methods if len(self.workloads) < len(self.sources) else None,
             "mode": self.modes,
             "device": self.devices or None,
             "dtype": self.dtypes or None,
@@ -122,7 +127,8 @@ class Selection:
     def notes(self) -> list[str]:
         """Messages about what was left out or had no effect, such as a missing GPU."""
         cells = [task.cell for task in self.tasks]
-        notes = [self._why_no_gpu] if self._why_no_gpu else []
+        has_studies = len(self.workloads) < len(self.sources)
+        notes = [self._why_no_gpu] if self._why_no_gpu and has_studies else []
         if self.precision not in {cell.precision for cell in cells}:
             notes.append("--precision tf32 changed nothing: it is for float32 sgd on a GPU")
         if self.deterministic and not any(cell.deterministic for cell in cells):
@@ -141,6 +147,13 @@ class Selection:
         source = self.sources[study]
         seed = source.seed if self.seed is None else self.seed
         were_named = self.implementations_named, bool(self.devices)
+        if code := self.workloads.get(study):
+            # A workload's code may not move to a GPU, so one has to be asked for.
+            for mode, device in product(self.modes, self.devices or ["cpu"]):
+                cell = Cell(study, study, "sgd", mode, device, AS_WRITTEN, 0, seed)
+                cell = replace(cell, recipe_changes=source.changes_for("sgd"))
+                yield Task(cell, code, source).on(study, code)
+            return
         for rows, method, (impl, implementation) in product(
             self.rows or [source.rows], self.methods, self.implementations.items()
         ):
@@ -162,7 +175,7 @@ class Selection:
 
 
 def select(
-    studies: Names | dict[str, Any] = None,
+    studies: Studies | dict[str, Any] = None,
     *,
     impl: Implementations | dict[str, Implementation] = None,
     method: Names = None,
@@ -184,16 +197,26 @@ def select(
     are_functions = [isinstance(each, FunctionImplementation) for each in implementations.values()]
     if not isinstance(studies, dict):
         usual = DEFAULT_STUDIES[:1] if any(are_functions) else DEFAULT_STUDIES
-        names = split_names(usual if studies is None else studies)
-        if not names:
+        studies = by_label(usual if studies is None else cast(Implementations, studies))
+        if not studies:
             raise UsageError(
                 f"no study was named. Choose from: {', '.join(registry.study_names())}."
             )
-        studies = {name: name for name in names}
+    workloads: dict[str, Implementation] = {
+        name: functions.as_implementation(each, workload=True)
+        for name, each in studies.items()
+        if functions.is_function(each)
+    }
+    if len(workloads) == len(studies):
+        _refuse_for_workloads(impl=impl, method=method, dtype=dtype, rows=rows)
     changes = checked_changes(changes)
     sources = {
-        name: registry.load_source(each).with_changes(changes) for name, each in studies.items()
+        name: registry.workload_source()
+        if name in workloads
+        else registry.load_source(cast(Any, each))
+        for name, each in studies.items()
     }
+    sources = {name: source.with_changes(changes) for name, source in sources.items()}
     for name in changes:
         if not any(name in source.options for source in sources.values()):
             raise UsageError(
@@ -208,9 +231,11 @@ def select(
     selection = Selection(
         sources,
         implementations,
+        workloads,
         implementations_named=impl is not None,
         methods=_choose("method", method, EVERY_METHOD) or usual_methods,
-        modes=_choose("mode", mode, MODES) or ["tuned"],
+        modes=_choose("mode", mode, EVERY_MODE)
+        or ["stock" if len(workloads) == len(studies) else "tuned"],
         devices=checked_devices(device),
         dtypes=_choose("dtype", dtype, DTYPES),
         seed=None if seed is None else whole_number("seed", seed, 0, MAX_SEED),
@@ -219,9 +244,18 @@ def select(
         deterministic=bool(deterministic),
         study_changes=changes,
     )
+    if "compiled" in selection.modes and len(workloads) < len(studies):
+        raise UsageError("--mode compiled is for workloads; a study has stock and tuned.")
     for name, source in sources.items():
         source.require_feasible(name, max(selection.rows, default=source.rows), selection.methods)
     return selection
+
+
+def _refuse_for_workloads(**options: Any) -> None:
+    """Raise UsageError if any of these options, which mean nothing to a workload, was given."""
+    for name, value in options.items():
+        if value is not None:
+            raise UsageError(f"--{name} is for studies; a workload's own code decides that.")
 
 
 def tasks_of_run(
@@ -235,9 +269,12 @@ def tasks_of_run(
     """
     given = by_label(impl)
     sources = {}
-    for name in dict.fromkeys(cell.study for cell in cells):
+    for name, is_workload in dict.fromkeys((cell.study, cell.is_workload) for cell in cells):
         stored = run.studies.get(name)
-        source = registry.load_source(name, stored.definition if stored else None)
+        definition = stored.definition if stored else None
+        source = (
+            registry.workload_source() if is_workload else registry.load_source(name, definition)
+        )
         source = source.with_changes(checked_changes(run.study_changes))
         sources[name] = source.as_stored(stored) if stored else source
     load = cache(find_implementation)
@@ -245,7 +282,8 @@ def tasks_of_run(
     tasks = []
     for cell in cells:
         try:
-            implementation = load(given.get(cell.impl) or _as_stored(run, cell, from_here))
+            code = given.get(cell.impl) or _as_stored(run, cell, from_here)
+            implementation = load(code, cell.is_workload or None)
             # Its cells are all `stock`, whatever the other side of a comparison should run.
             has_one_mode = len(implementation.modes) == 1
             asked = replace(cell.setup, mode=modes[-1]) if has_one_mode else None
@@ -264,10 +302,10 @@ def narrow(cells: Iterable[Cell], run: Run, options: Mapping[str, Any]) -> list[
     """
     changes = checked_changes({name: options.get(name) for name in STUDY_OPTIONS})
     parsers: dict[str, Callable[[Any], Collection[object]]] = {
-        "studies": split_names,
+        "studies": by_label,
         "impl": by_label,
         "method": lambda given: _choose("method", given, EVERY_METHOD),
-        "mode": lambda given: _choose("mode", given, MODES),
+        "mode": lambda given: _choose("mode", given, EVERY_MODE),
         "device": checked_devices,
         "dtype": lambda given: _choose("dtype", given, DTYPES),
         "rows": _ladder,
@@ -285,10 +323,10 @@ def narrow(cells: Iterable[Cell], run: Run, options: Mapping[str, Any]) -> list[
     return [cell for cell in cells if all(getattr(cell, key) in allowed[key] for key in allowed)]
 
 
-def find_implementation(given: str | Function) -> Implementation:
+def find_implementation(given: str | Function, workload: bool | None = None) -> Implementation:
     """Return an installed implementation by name, or wrap a user's function."""
     if functions.is_function(given):
-        return functions.as_implementation(given)
+        return functions.as_implementation(given, workload=workload)
     return registry.load_implementation(str(given))
 
 

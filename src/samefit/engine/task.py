@@ -23,6 +23,7 @@ class Task:
         why_unavailable: Why its implementation could not be loaded, if a stored run names one that
             has gone.
         asked: The mode and arithmetic that the user asked for, if the cell may have others.
+        judge: The base's task, in a comparison. A workload's float64 twin runs that one's code.
     """
 
     cell: Cell
@@ -33,6 +34,7 @@ class Task:
     device_was_named: bool = True
     why_unavailable: str | None = None
     asked: Setup | None = None
+    judge: "Task | None" = None
 
     @property
     def plain(self) -> Self:

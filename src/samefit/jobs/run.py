@@ -2,7 +2,7 @@
 
 from samefit.cell import DEFAULT_OUT, DEFAULT_TIMEOUT_SECONDS, Progress, no_progress
 from samefit.engine.measure import run_tasks, start_run
-from samefit.engine.selection import Implementations, Names, Rows, cell_options, select
+from samefit.engine.selection import Implementations, Names, Rows, Studies, cell_options, select
 from samefit.engine.session import Session
 from samefit.quantities import Number
 from samefit.records import store
@@ -11,7 +11,7 @@ from samefit.records.store import Location
 
 
 def run(
-    studies: Names = None,
+    studies: Studies = None,
     *,
     impl: Implementations = None,
     method: Names = None,
@@ -32,6 +32,7 @@ def run(
     weight_decay: Number | None = None,
     depth: Number | None = None,
     prior_sd: Number | None = None,
+    steps: Number | None = None,
     out: Location | None = DEFAULT_OUT,
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
@@ -42,10 +43,12 @@ def run(
     An option that takes names also takes a comma list or a sequence of them.
 
     Args:
-        studies: Names, or paths of study files. The default is logistic, tanh and softmax.
+        studies: Names, study files, or workloads as "file.py:workload" or the function itself.
+            The default is logistic, tanh and softmax.
         impl: Implementations by name, a function as "file.py:fit", or the function itself.
         method: "sgd" follows the recipe, "mle" goes to the optimum, and "bayes" samples.
-        mode: "stock" is a framework's usual loop, and "tuned", the default, a compiled one.
+        mode: "stock" is the usual loop, or a workload as written. "compiled" puts a workload under
+            its framework's compiler. "tuned", the default for studies, is samefit's fastest loop.
         device: "cpu", "gpu", or one GPU such as "gpu:1". The default is all that are found.
         dtype: "float32" or "float64". The default is float32 for sgd, and otherwise float64.
         rows: The size of the data, or several sizes. The default is the study's.
@@ -62,6 +65,7 @@ def run(
         weight_decay: For adamw.
         depth: The layers of the study `chain`.
         prior_sd: The width of the priors of bayes.
+        steps: How many of a workload's batches to take. The default is 20.
         out: The folder in which the result is stored. With None, nothing is.
         threads: For each framework. The default is every usable core.
         timeout: Seconds for any one import, load or fit.

@@ -10,6 +10,7 @@ from collections.abc import Collection, Hashable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from samefit.contract import Implementation, Outcome
 from samefit.hypothesis import Array
 from samefit.records.answers import hash_of
 from samefit.records.diff import Diff, Gap
+from samefit.records.evidence import Profile
 from samefit.records.run import CellResult, Check, Run, StudyRecord, Verdict, within_limits
 from samefit.workload import BaseWorkload
 
@@ -47,6 +49,16 @@ class LoadedWorkload(Protocol):
     def ask(self, request: str, **arguments: Any) -> dict[str, Any]:
         """Call a method of the worker's `Server` on this workload."""
 
+    def call(self, method: str, **arguments: Any) -> dict[str, Any]:
+        """Call a method of the object that the backend's `prepare` returned."""
+
+    def profile(self) -> tuple[Profile, Outcome]:
+        """Fit under the framework's profiler. Raises NotProfiledError if that cannot be done."""
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether its worker is still running."""
+
 
 class Fitter(Protocol):
     """One side's way of fitting one cell. Its methods raise CellError if the side fails."""
@@ -70,6 +82,15 @@ class Fitter(Protocol):
 
     def ask(self, request: str, **arguments: Any) -> dict[str, Any]:
         """Call a method of the worker's `Server`."""
+
+    def twin(self) -> "Fitter":
+        """Return a fitter of the code that judges this one, in a worker that is never timed.
+
+        That is the base's code in a comparison, and otherwise this side's own.
+        """
+
+    def temporary_folder(self) -> Path:
+        """Return a new folder that lasts as long as the job."""
 
 
 class Oracle:
@@ -172,10 +193,15 @@ class Checker:
     """Runs and verifies one process's fits of a loaded workload.
 
     An oracle subclasses it to vary each timed fit, so that no answer can be remembered.
+
+    Attributes:
+        notes, warnings: What a user should know about these fits, and about their times.
     """
 
     def __init__(self, oracle: Oracle, fitter: Fitter, loaded: LoadedWorkload) -> None:
         self.oracle, self.fitter, self.loaded = oracle, fitter, loaded
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
         self._verdicts: dict[str, Verdict] = {}
 
     @property
@@ -193,6 +219,10 @@ class Checker:
         if answer not in self._verdicts:
             self._verdicts[answer] = self.oracle.verify(sample.outcome, self.fitter)
         return self._verdicts[answer]
+
+    def profile(self) -> tuple[Profile, Outcome | None]:
+        """Profile one fit. Return its outcome too, unless that has been checked already."""
+        return self.loaded.profile()
 
 
 class Source:

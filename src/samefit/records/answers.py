@@ -67,7 +67,11 @@ def _answer_hash(result: CellResult) -> str | None:
         return None if result.path is None else hash_of(result.path)
     # In the first format-1 runs, a function's hash covers epochs that it is no longer asked for.
     # Only those runs say whether its repeats were bit-identical.
-    if ".py:" in result.impl and result.evidence.bit_identical is not None:
+    if (
+        ".py:" in result.impl
+        and not result.is_workload
+        and result.evidence.bit_identical is not None
+    ):
         return None
     return result.evidence.answer_hash
 

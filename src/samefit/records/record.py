@@ -130,10 +130,11 @@ def tally(words: Iterable[str], order: Sequence[str] = get_args(Status)) -> str:
 def command_line(words: Iterable[str], options: Mapping[str, Any]) -> str | None:
     """Return the command that repeats a job, given the keywords of its Python function.
 
-    There is none if a side or an implementation was a Python object.
+    There is none if a side, an implementation or a workload was a Python object.
     """
     options = dict(options)
-    if any(map(is_python_object, [*(words := list(words)), *(options.get("impl") or ())])):
+    named = [*(words := list(words)), *(options.get("impl") or ()), *(options.get("studies") or ())]
+    if any(map(is_python_object, named)):
         return None
     words = ["samefit", *words, *_as_words(options.pop("studies", None))]
     for name, value in sorted(options.items()):

@@ -150,6 +150,7 @@ class CellResult(Verdict, Cell):
     peak_memory_bytes: int | None = None
     evidence: Evidence | None = None
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
     cost: Cost | None = None
 
     @property
@@ -194,7 +195,10 @@ class CellResult(Verdict, Cell):
             raise ValueError("a cell must have times if it passed, and only then")
         phases = self.seconds["import"], self.seconds["load"], self.seconds["first_fit"]
         times = [*fits, *filter(None, phases), self.cost.plain_seconds if self.cost else 1]
-        if min([self.rows, *times, *self.std_error]) <= 0 or max(times) > _MAX_SECONDS:
+        if (
+            min([self.rows + self.is_workload, *times, *self.std_error]) <= 0
+            or max(times) > _MAX_SECONDS
+        ):
             raise ValueError("a cell's rows, times and standard errors must be positive")
         if self.diagnostics and any(min(row, default=0) < 0 for row in self.diagnostics.confusion):
             raise ValueError("a cell's counts must not be negative")
@@ -227,6 +231,22 @@ class VerifiedClaim:
     figures: list[Figure]
 
 
+@dataclass(frozen=True)
+class WorkloadRecord:
+    """What a user's workload turned out to be.
+
+    Attributes:
+        steps, examples: In one fit.
+        weights: How many numbers the model's weights and buffers hold.
+        trains: Whether it has a step, rather than only a forward pass.
+    """
+
+    steps: int
+    examples: int
+    weights: int
+    trains: bool
+
+
 @dataclass
 class StudyRecord:
     """What a run fitted, so that it can be reported on where the study is not installed.
@@ -241,6 +261,7 @@ class StudyRecord:
     terms: Sequence[str] = ()
     data_hash: str = ""
     data_hashes: dict[str, str] = field(default_factory=dict)  # By the number of rows.
+    workload: WorkloadRecord | None = None
     hypothesis: Hypothesis | None = None
     recipe: Recipe | None = None
     remark: str = ""

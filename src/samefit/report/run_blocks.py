@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+import numpy as np
+
 from samefit.quantities import format_seconds
 from samefit.records.blocks import Block, Notes, Styled, Text, TextTable, Tone
 from samefit.records.history import Step
-from samefit.records.run import CellResult, Run
+from samefit.records.run import CellResult, Run, WorkloadRecord
 from samefit.report.summary import Summary
 
 TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "error": "warning", "skipped": "muted"}
@@ -18,10 +20,11 @@ _MAX_WEIGHTS, _WEIGHTS_OF_MANY = 4, 3
 def run_blocks(summary: Summary, *, with_estimates: bool = False) -> Iterator[Block]:
     """Describe the latest run. It opens with a grid of times, or with a table for each study."""
     run = summary.run
+    yield from _workload_tables(run)
     if with_estimates:
         yield from _study_tables(run)
         yield ""
-    else:
+    elif not all(cell.is_workload for cell in run.cells):
         yield (
             "Every fit is checked against a float64 reference, and timed only if its answer is "
             "right. sgd follows a fixed recipe of small steps, and mle goes straight to the best "
@@ -48,10 +51,11 @@ def step_in_words(step: Step) -> Styled:
 def _grid(summary: Summary) -> TextTable:
     """Return a row for each study and kind of fit, with a column for each implementation."""
     rows: dict[tuple[str, str], dict[str, Text]] = defaultdict(dict)
-    for cell in summary.run.cells:
+    cells = [cell for cell in summary.run.cells if not cell.is_workload]
+    for cell in cells:
         fit = summary.variant(cell) + summary.rung(cell)
         rows[cell.study, fit][cell.impl] = _outcome(summary, cell)
-    names = summary.implementations
+    names = list(dict.fromkeys(cell.impl for cell in cells))
     body = ([*key, *(row.get(name, "") for name in names)] for key, row in rows.items())
     return TextTable([["study", "fit", *names], *body], "words")
 
@@ -69,9 +73,54 @@ def _outcome(summary: Summary, cell: CellResult) -> Styled:
     return Styled(time, disturbed, f"; device time {profile}" if profile else "")
 
 
+def _workload_tables(run: Run) -> Iterator[Block]:
+    """Yield a heading and a table of times for each workload, and what a pass means."""
+    cells = [result for result in run.cells if result.is_workload]
+    for name, group in groupby(cells, lambda result: result.study):
+        if not (name in run.studies and (workload := run.studies[name].workload)):
+            continue
+        work = "training steps" if workload.trains else "forward passes"
+        heading = f"  {workload.steps:,} {work}, {workload.weights:,} weights"
+        head = ["", "verdict", "step", "examples\na second", "compile", "peak\nmemory"]
+        rows = [_workload_row(result, workload) for result in group]
+        yield from ("", Styled((name, "strong"), heading))
+        yield TextTable([[*head, "catches\na fault of"], *rows])
+    if any(result.status == "passed" for result in cells):
+        yield ""
+        yield (
+            "A pass shows that each step agrees with the same code in float64. It cannot show that "
+            "the model is the one that you meant."
+        )
+
+
+def _workload_row(result: CellResult, workload: WorkloadRecord) -> list[Text]:
+    is_partial = result.status == "passed" and any(c.status == "skipped" for c in result.checks)
+    verdict = Styled(
+        ("passed in part", "warning") if is_partial else (result.status, TONES[result.status])
+    )
+    row: list[Text] = [f"{result.mode} {result.device}", verdict]
+    if not (timing := result.timing):
+        return row
+    gpu = result.evidence.gpu if result.evidence else None
+    memory = gpu.peak_memory_bytes if gpu else timing.peak_memory_bytes
+    fault = result.checks[0].measured.get("smallest_fault")
+    return [
+        *row,
+        format_seconds(timing.steady / workload.steps),
+        f"{workload.examples / timing.steady:,.0f}",
+        format_seconds(max(0, timing.first_fit - timing.steady)),
+        f"{memory / 2**20:,.0f} MiB" if memory else "",
+        f"{np.format_float_positional(100 * fault, 2, fractional=False, trim='-')}%"
+        if fault
+        else "",
+    ]
+
+
 def _study_tables(run: Run) -> Iterator[Block]:
     """Yield a heading and a table of estimates for each study and size, and any posteriors."""
-    tried = [result for result in run.cells if result.status != "skipped"]
+    tried = [
+        result for result in run.cells if result.status != "skipped" and not result.is_workload
+    ]
     for (name, rows), group in groupby(tried, lambda result: (result.study, result.rows)):
         if not (study := run.studies.get(name)):
             continue
@@ -140,6 +189,7 @@ def _reasons(run: Run) -> Iterator[Styled]:
     for result in run.cells:
         reasons = [(str(result.status), result.reason)] if result.reason else []
         reasons += [("warning", warning) for warning in result.warnings]
+        reasons += [("note", note) for note in result.notes]
         skipped = (check for check in result.checks if check.status == "skipped")
         reasons += [("note", f"no {check.name} check: {check.detail}") for check in skipped]
         rung = [f"on {result.rows:,} rows"] if run.is_ladder else []

@@ -160,16 +160,19 @@ def _packed(returned: Any, hypothesis: Hypothesis, dtype: str) -> Array:
 
 
 def start_backend(*arguments: Any, pickled: Array | None = None, **setup: Any) -> Backend:
-    """Load the user's function, from its pickle or else from its file, and return its backend."""
+    """Load the user's function, and return its backend."""
+    return FunctionBackend(*arguments, function=load_function(pickled), **setup)
+
+
+def load_function(pickled: Array | None) -> Callable[..., Any]:
+    """Return the user's function, from its pickle or else from its file."""
     # Bytecode would litter the user's folder, and can miss an edit made within the same second.
     sys.dont_write_bytecode = True
     if pickled is None:
-        function = _from_file(*os.environ[FUNCTION_VARIABLE].rsplit(":", 1))
-    else:
-        folders, payload = pickle.loads(pickled.tobytes())
-        sys.path += folders
-        function = pickle.loads(payload)
-    return FunctionBackend(*arguments, function=function, **setup)
+        return _from_file(*os.environ[FUNCTION_VARIABLE].rsplit(":", 1))
+    folders, payload = pickle.loads(pickled.tobytes())
+    sys.path += folders
+    return pickle.loads(payload)
 
 
 def _from_file(file: str, name: str) -> Function:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import math
+import os
 import platform
 import re
 import sys
@@ -98,6 +99,40 @@ def reset_peak_memory() -> None:
     """Reset the kernel's record of this process's peak resident memory, if that is allowed."""
     with contextlib.suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
+
+
+class _MallocInfo(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = (("counts", ctypes.c_size_t * 10),)
+
+
+def allocated_memory() -> int:
+    """Return the bytes that are allocated now. Resident memory would not show each `free`."""
+    mallinfo = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if mallinfo is None:
+        return 0
+    mallinfo.restype = _MallocInfo
+    _, _, _, _, in_own_mappings, _, _, in_arenas, _, _ = mallinfo().counts
+    return in_own_mappings + in_arenas
+
+
+def available_memory() -> int:
+    """Return the bytes that can still be allocated, on the host and within a container's limit."""
+    found = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+    available = int(found[0]) * 1024
+    with contextlib.suppress(OSError, ValueError):  # There is no limit.
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        used = re.findall(r"^anon (\d+)", Path("/sys/fs/cgroup/memory.stat").read_text(), re.M)
+        available = min(available, limit - int(used[0]))
+    return available
+
+
+def move_to(place: int) -> None:
+    """Move this thread to usable core number `place`, wrapping round, without pinning it there."""
+    usable = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [usable[place % len(usable)]])
+    os.sched_setaffinity(0, usable)
 
 
 def _about_self(name: str) -> str:

@@ -77,7 +77,7 @@ class Server:
         """
         fit = self._fits[handle]
         if place is not None:
-            _move_to(place)
+            probes.move_to(place)
         compiled = self._backend.compilations()
         began = time.perf_counter()
         outcome = fit()
@@ -118,6 +118,10 @@ class Server:
         paths = np.array([outcome.after_earlier(outcome.path) for outcome in outcomes])
         return {"seconds": seconds, "paths": paths, "device": outcomes[0].device}
 
+    def call(self, handle: int, method: str, **arguments: Any) -> Message:
+        """Call a method of a prepared workload, for an oracle that drives its fits itself."""
+        return getattr(self._fits[handle], method)(**arguments)
+
     def vary(self, handle: int, first_rows: Array, last_rows: Array) -> Message:
         """Change the first and last batches that a user's function gets in later fits."""
         loaded = self._fits[handle]
@@ -155,13 +159,6 @@ class Server:
     def _wait(self) -> None:
         if self._backend.device == "gpu":
             self._backend.wait_for_device()
-
-
-def _move_to(place: int) -> None:
-    """Move this thread to usable core number `place`, wrapping round, without pinning it there."""
-    usable = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, [usable[place % len(usable)]])
-    os.sched_setaffinity(0, usable)
 
 
 def main(scratch: str, server: object) -> None:

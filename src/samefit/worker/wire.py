@@ -6,6 +6,7 @@ a Python or NumPy version.
 
 import importlib
 import json
+import mmap
 import pkgutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -45,6 +46,24 @@ def receive(stream: Any) -> Message:
     return message
 
 
+def write_file(path: Path, message: Message) -> None:
+    """Save a message, for another worker to read."""
+    with path.open("wb") as stream:
+        send(stream, message)
+
+
+def read_file(path: Path) -> Message:
+    """Return a saved message. Its arrays are mapped into memory, and are read-only."""
+    with path.open("rb") as stream:
+        header, offset = json.loads(stream.readline()), stream.tell()
+        mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    message: Message = header["fields"]
+    for key, (dtype, shape) in header["arrays"].items():
+        message[key] = array = np.ndarray(shape, dtype, mapped, offset)
+        offset += array.nbytes
+    return message
+
+
 def encode(workload: BaseWorkload) -> Message:
     """Return a workload as part of a message, with the name of the class that rebuilds it."""
     kind = type(workload)
@@ -78,6 +97,7 @@ def _arrays_in(message: Message) -> dict[str, Any]:
 
 STACK_FILE = "stack"  # In a worker's scratch folder. SIGUSR1 makes the worker write it.
 _INTERNAL_FILES = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
+_ADAPTERS = "/samefit_runtime/models/"
 
 
 def describe_places(stack: Iterable[tuple[str, object]]) -> list[str]:
@@ -86,6 +106,10 @@ def describe_places(stack: Iterable[tuple[str, object]]) -> list[str]:
     The worker's own frames are dropped. Of the rest, this keeps the first two, the last that is
     outside any installed package, and the very last.
     """
-    places = [f"  at {file}:{line}" for file, line in stack if not file.startswith(_INTERNAL_FILES)]
+    places = [
+        f"  at {file}:{line}"
+        for file, line in stack
+        if not (file.startswith(_INTERNAL_FILES) or _ADAPTERS in file)
+    ]
     own = [place for place in places if "-packages/" not in place]
     return list(dict.fromkeys([*places[:2], *own[-1:], *places[-1:]]))

@@ -15,7 +15,7 @@ from samefit.cell import (
     no_progress,
 )
 from samefit.engine.environments import releases_between
-from samefit.engine.selection import Implementations, Names, Rows, by_label, cell_options
+from samefit.engine.selection import Implementations, Names, Rows, Studies, by_label, cell_options
 from samefit.errors import InstallError, UsageError
 from samefit.jobs.compare.driver import compare
 from samefit.quantities import Number
@@ -27,7 +27,7 @@ def bisect(
     package: str,
     good: str,
     bad: str,
-    studies: Names = None,
+    studies: Studies = None,
     *,
     threshold: Number = DEFAULT_THRESHOLD,
     budget: Number | None = None,
@@ -50,6 +50,7 @@ def bisect(
     weight_decay: Number | None = None,
     depth: Number | None = None,
     prior_sd: Number | None = None,
+    steps: Number | None = None,
     out: Location | None = DEFAULT_OUT,
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
@@ -61,12 +62,13 @@ def bisect(
         package: Its name, such as "jax".
         good: A version from before the change. It may be the later of the two.
         bad: A version that has the change.
-        studies: Names, or paths of study files.
+        studies: Names, study files, or workloads as "file.py:workload" or the function itself.
         threshold: The smallest change in speed that matters: "5%", 5 or 0.05.
         budget: Seconds for each comparison. The default is 30 for each cell.
         impl: Implementations by name, a function as "file.py:fit", or the function itself.
         method: "sgd" follows the recipe, "mle" goes to the optimum, and "bayes" samples.
-        mode: "stock" is a framework's usual loop, and "tuned", the default, a compiled one.
+        mode: "stock" is the usual loop, or a workload as written. "compiled" puts a workload under
+            its framework's compiler. "tuned", the default for studies, is samefit's fastest loop.
         device: "cpu", "gpu", or one GPU such as "gpu:1". The default is all that are found.
         dtype: "float32" or "float64". The default is float32 for sgd, and otherwise float64.
         rows: The size of the data, or several sizes. The default is the study's.
@@ -83,6 +85,7 @@ def bisect(
         weight_decay: For adamw.
         depth: The layers of the study `chain`.
         prior_sd: The width of the priors of bayes.
+        steps: How many of a workload's batches to take. The default is 20.
         out: The folder in which the result is stored. With None, nothing is.
         threads: For each framework. The default is every usable core.
         timeout: Seconds for any one import, load or fit.
@@ -111,7 +114,8 @@ def bisect(
         return Bisection(name, overall)
     finding, culprit = found
     narrowed = options | _options_for(culprit)
-    narrowed["impl"] = by_label(options.get("impl", ())).get(culprit.impl, culprit.impl)
+    code = "studies" if culprit.is_workload else "impl"  # It may be a Python object.
+    narrowed[code] = by_label(options.get(code, ())).get(culprit.impl, culprit.impl)
     progress(f"listing the releases of {name}")
     between = releases_between(name, min(ends), max(ends))
     releases = [good, *map(str, between if ends[0] < ends[1] else between[::-1]), bad]
@@ -195,6 +199,13 @@ def _main_change(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
 def _options_for(cell: ComparedCell) -> dict[str, Any]:
     """Return the options of `compare` that select this cell alone."""
     keys = "impl", "method", "mode", "device", "dtype", "rows", "seed"
+    if cell.is_workload:
+        return {
+            "studies": [cell.study],
+            "mode": cell.mode,
+            "device": cell.device,
+            "seed": cell.seed,
+        }
     return {"studies": [cell.study], **{key: getattr(cell, key) for key in keys}}
 
 

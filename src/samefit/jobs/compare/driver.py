@@ -24,6 +24,7 @@ from samefit.engine.selection import (
     Names,
     Rows,
     Selection,
+    Studies,
     cell_options,
     narrow,
     select,
@@ -53,10 +54,11 @@ from samefit.records.store import Location
 def compare(
     base: SideName,
     new: SideName,
-    studies: Names = None,
+    studies: Studies = None,
     *,
     threshold: Number = DEFAULT_THRESHOLD,
     budget: Number | None = None,
+    answers_only: bool = False,
     impl: Implementations = None,
     method: Names = None,
     mode: Names = None,
@@ -76,6 +78,7 @@ def compare(
     weight_decay: Number | None = None,
     depth: Number | None = None,
     prior_sd: Number | None = None,
+    steps: Number | None = None,
     out: Location | None = DEFAULT_OUT,
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
@@ -87,13 +90,16 @@ def compare(
         base: A side: "current", requirements such as "jax==0.10.1", an interpreter, a git revision,
             an implementation, a function or "file.py:fit", or a stored run.
         new: The side that is judged against it.
-        studies: Names, or paths of study files. Against a stored run, this and the options below
+        studies: Names, study files, or workloads as "file.py:workload" or the function itself.
+            Against a stored run, this and the options below
             narrow its cells.
         threshold: The smallest change in speed that matters: "5%", 5 or 0.05.
         budget: Seconds for the whole comparison. The default is 30 for each cell.
+        answers_only: Whether to skip the timing.
         impl: Implementations by name, a function as "file.py:fit", or the function itself.
         method: "sgd" follows the recipe, "mle" goes to the optimum, and "bayes" samples.
-        mode: "stock" is a framework's usual loop, and "tuned", the default, a compiled one.
+        mode: "stock" is the usual loop, or a workload as written. "compiled" puts a workload under
+            its framework's compiler. "tuned", the default for studies, is samefit's fastest loop.
         device: "cpu", "gpu", or one GPU such as "gpu:1". The default is all that are found.
         dtype: "float32" or "float64". The default is float32 for sgd, and otherwise float64.
         rows: The size of the data, or several sizes. The default is the study's.
@@ -110,6 +116,7 @@ def compare(
         weight_decay: For adamw.
         depth: The layers of the study `chain`.
         prior_sd: The width of the priors of bayes.
+        steps: How many of a workload's batches to take. The default is 20.
         out: The folder in which the result is stored. With None, nothing is.
         threads: For each framework. The default is every usable core.
         timeout: Seconds for any one import, load or fit.
@@ -133,6 +140,7 @@ def compare(
     timing_options = {
         "threshold": f"{smallest_change * 100:g}%",
         "budget": budget,
+        "answers_only": answers_only,
         "threads": threads,
     }
     command = command_line(
@@ -173,7 +181,8 @@ def compare(
         sides = _open(parsed_sides, stored, tasks, session, progress)
         tasks = [task for task in tasks if _applies(session, sides, task, record.notes)]
         record.versions = list(dict.fromkeys(_version_changes(sides, tasks)))
-        rule = Rule(smallest_change, len(tasks)) if hardware[0] == hardware[1] else None
+        is_timed = hardware[0] == hardware[1] and not answers_only
+        rule = Rule(smallest_change, len(tasks)) if is_timed else None
         pairs = [PairedCell(session, task, sides, rule, cores) for task in tasks]
         _sample(record, pairs, session, budget_of(budget, len(tasks)), progress)
     return record
@@ -188,7 +197,8 @@ def _sample(
         results = [pair.result for pair in pairs if pair.result]
         record.cells = [result for result in results if result.status != "skipped"]
         skips = (f"Skipped {result.reason}" for result in results if result.status == "skipped")
-        record.notes = list(dict.fromkeys([*record.notes, *skips]))
+        notes = (note for pair in pairs for note in pair.notes)
+        record.notes = list(dict.fromkeys([*record.notes, *skips, *notes]))
         if record.cells or record.complete:
             store.save(record)
 
@@ -209,6 +219,16 @@ def _sample(
 
 def _select_live(sides: list[Side], options: dict[str, Any]) -> Selection:
     """Choose the cells of two live sides, where the user has left that open."""
+    if workloads := [side.impl for side in sides if functions.is_workload(side.impl)]:
+        if options.get("studies") or any(side.impl not in (None, *workloads) for side in sides):
+            raise UsageError(
+                "a workload as a side is its own study. Compare it with another workload, or name "
+                "it after two other sides, as in `compare main current train.py:workload`."
+            )
+        options = options | {"studies": workloads[:1]}
+    studies = options.get("studies")
+    if studies and all(map(functions.is_function, studies)):
+        return select(**options)
     defaults: dict[str, Any] = {"impl": implementations_for(sides, options.get("impl"))}
     if any(side.impl and functions.is_function(side.impl) for side in sides):
         defaults |= {"studies": DEFAULT_STUDIES[0], "method": "sgd"}
@@ -231,7 +251,8 @@ def _stored_tasks(runs: list[Run], options: dict[str, Any]) -> list[Task]:
         raise UsageError(f"the sides and the options have no cell in common: {contents}.")
     if len(runs) == 2:  # Nothing is fitted, so nothing need be installed.
         return [Task(cell, Implementation("", ())) for cell in cells]
-    return tasks_of_run(runs[0], cells, impl=options.get("impl", ()), from_here=True)
+    functions_given = [*options.get("impl", ()), *filter(callable, options.get("studies", ()))]
+    return tasks_of_run(runs[0], cells, impl=functions_given, from_here=True)
 
 
 def _describe(cells: list[Cell]) -> str:

@@ -82,9 +82,9 @@ class _Process:
 
     sampler: Sampler
 
-    def __init__(self, session: Session, side: OpenSide, task: Task) -> None:
+    def __init__(self, session: Session, side: OpenSide, task: Task, judge: Task) -> None:
         self._session, self._side, self._paired_task = session, side, task
-        self._task = side.task_for(task)
+        self._task = replace(side.task_for(task), judge=judge)
         self.result: CellResult | None = None
 
     @property
@@ -161,6 +161,7 @@ class PairedCell:
         self._session, self._task, self._rule, self._cores = session, task, rule, cores
         self.cell = task.cell
         self.result: ComparedCell | None = None
+        self.notes: list[str] = []
         # These are by side: 0 is the base, and 1 the new one.
         self._live = {index: side for index, side in enumerate(sides) if isinstance(side, OpenSide)}
         self._stored = {i: side for i, side in enumerate(sides) if isinstance(side, StoredSide)}
@@ -172,7 +173,11 @@ class PairedCell:
 
     def take_round(self, number: int, seconds_left: float) -> bool:
         """Sample in the present processes, and return whether the verdict is now final."""
-        processes = {i: _Process(self._session, side, self._task) for i, side in self._live.items()}
+        judge = next((side.task_for(self._task) for side in self._live.values()), self._task)
+        processes = {
+            index: _Process(self._session, side, self._task, judge)
+            for index, side in self._live.items()
+        }
         began = time.monotonic()
         self._load(list(processes.values()))
         if self._stored:
@@ -180,7 +185,7 @@ class PairedCell:
                 if not process.has_failed:
                     with process.catching():
                         process.result = process.sampler.sample_steadily()
-        else:
+        elif self._rule:
             # As long as starting afresh took, since that is the other use of the time.
             seconds = min(max(time.monotonic() - began, _SHORTEST_BLOCK_SECONDS), seconds_left)
             self._interleave(processes[0], processes[1], seconds, new_first=number % 2 == 0)
@@ -189,6 +194,7 @@ class PairedCell:
             result = process.result or process.sampler.untimed_result
             self._seconds[index].append(result.seconds["fit"])
             self._disturbed |= result.is_disturbed
+            self.notes += result.notes
             if process.has_failed or index not in self._results:
                 self._results[index] = result
         self.result = self._conclude()
@@ -248,11 +254,8 @@ class PairedCell:
         else:
             speed = self._judge_speed(self._rule) if self._rule and status == "passed" else None
             found |= {"reason": self._reason(speed), **_about_answers(base, new)}
-            if status == "passed" and found["answer"] == "changed" and self._has_two_oracles():
-                found["reason"] = (
-                    "each side is right by its own documented formula, but those differ; "
-                    "`samefit diff` with the same sides and options says how"
-                )
+            if status == "passed" and found["answer"] == "changed" and not self._stored:
+                found |= self._about_right_answers_that_differ()
         if speed:
             busiest = max(self._seconds, key=len)
             found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
@@ -271,10 +274,16 @@ class PairedCell:
         speed = rule.on_runs(self._seconds[0], self._seconds[1], jumps)
         return replace(speed, verdict="inconclusive") if self._disturbed else speed
 
-    def _has_two_oracles(self) -> bool:
-        """Return whether the sides were judged by different definitions of the right answer."""
+    def _about_right_answers_that_differ(self) -> dict[str, str]:
+        """Return the fields of a `ComparedCell` for two live sides that passed, but end apart."""
         tasks = (side.task_for(self._task) for side in self._live.values())
-        return len({self._session.oracle(task) for task in tasks}) > 1
+        if len({self._session.oracle(task) for task in tasks}) == 1:
+            # One oracle has passed every step of both, so it is rounding that has grown.
+            return {"answer": "same"}
+        return {
+            "reason": "each side is right by its own documented formula, but those differ; "
+            "`samefit diff` with the same sides and options says how"
+        }
 
     def _fitted_other_data(self) -> bool:
         """Return whether a stored run fitted something else under the same name."""

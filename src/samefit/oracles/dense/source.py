@@ -63,7 +63,7 @@ class DenseSource(Source):
 
     def __post_init__(self) -> None:
         study = self.study
-        options = [name for name in STUDY_OPTIONS if name != "depth" or study.at_depth]
+        options = set(STUDY_OPTIONS) - ({"steps"} if study.at_depth else {"steps", "depth"})
         shared = {name: getattr(study, name) for name in ("summary", "methods", "seed", "rows")}
         vars(self).update(shared, options=options)  # A frozen dataclass refuses plain assignment.
 

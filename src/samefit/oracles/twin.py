@@ -1,0 +1,347 @@
+"""Judge a user's `Workload` by its float64 twin, which runs in a worker of its own.
+
+The first fit pauses after each step, so that the twin can repeat it. A later fit counts if it gives
+the same bytes. On a device that never does, each timed fit has one step, chosen at random, checked.
+"""
+
+import math
+import random
+import threading
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple, Self
+
+from samefit.cell import Cell, Progress
+from samefit.contract import Implementation, Outcome
+from samefit.errors import CellError
+from samefit.hypothesis import Array
+from samefit.oracles.protocol import Checker, Fitter, LoadedWorkload, Oracle, Sample, Source
+from samefit.records.diff import Diff
+from samefit.records.evidence import Profile
+from samefit.records.run import CellResult, Check, Run, Verdict, WorkloadRecord, within_limits
+from samefit.workload import WorkloadRequest
+
+DEFAULT_STEPS = 20
+SAME_STEPS, WIDENING = "same-steps", "float64"
+_TERMS = "first result", "first update", "last result", "whole update"
+# Against a stored run there is no twin for both, and rounding grows from step to step. So the ends
+# may differ by this many times the sum of the steps' limits.
+_GROWTH = 30
+_LEAST_LEAK_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class TwinSource(Source):
+    """A user's workload as a study. The code itself is the cell's implementation."""
+
+    steps: int = DEFAULT_STEPS
+
+    kind, summary = "model", "Your own model, judged by its float64 twin"
+    rows, options = 0, ("steps",)
+
+    def oracle(self, cell: Cell, implementation: Implementation) -> Oracle:
+        return TwinOracle(WorkloadRequest(self.steps))
+
+    def oracle_variant(self, cell: Cell, implementation: Implementation) -> Hashable:
+        return cell.device  # Each kind of device draws its own random numbers.
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, steps=changes.get("steps", self.steps))
+
+    def changes_for(self, method: str) -> str:
+        return "" if self.steps == DEFAULT_STEPS else f"steps={self.steps}"
+
+    def annotate(self, run: Run, result: CellResult, oracle: Oracle) -> CellResult:
+        assert isinstance(oracle, TwinOracle)
+        study = run.studies[result.study]
+        study.terms, study.workload = list(_TERMS), oracle.described
+        return result
+
+
+class _Measured(NamedTuple):
+    """One array after one step: its distance from the twin's, its limit, and the step's effect."""
+
+    error: float
+    limit: float
+    update: float
+
+    @property
+    def excess(self) -> float:
+        """The error as a multiple of the limit."""
+        if not self.error or math.isinf(self.limit):
+            return 0.0
+        return self.error / self.limit if self.limit else math.inf
+
+
+class _JudgedStep(NamedTuple):
+    """The twin's report on a step. `result` and `weights` are names in `arrays`."""
+
+    number: int
+    arrays: dict[str, _Measured]
+    result: str
+    weights: list[str]
+    not_widened: list[str]
+
+    @property
+    def wrong(self) -> list[str]:
+        """The arrays that are beyond their limits."""
+        return [name for name, each in self.arrays.items() if each.excess > 1]
+
+    def of_weights(self, figure: str) -> float:
+        """Return the norm of one of `_Measured`'s figures, over all the weights."""
+        return math.hypot(*(getattr(self.arrays[name], figure) for name in self.weights))
+
+
+class TwinOracle(Oracle):
+    """Holds the twin of one workload on one device, for all the sides and modes that it judges.
+
+    Attributes:
+        described: What the twin found the workload to be, once it has been started.
+        verdicts: Of the answers so far, by their digests.
+        repeatable: The cells whose fits have repeated to the bit.
+    """
+
+    name = "float64-twin"
+    workload: WorkloadRequest
+    described: WorkloadRecord
+    folder: Path
+
+    def __init__(self, workload: WorkloadRequest) -> None:
+        super().__init__(workload)
+        self.verdicts: dict[str, Verdict] = {}
+        self.repeatable: set[Cell] = set()
+        self._lock = threading.RLock()  # The two sides of a comparison load at the same time.
+        self._twin: LoadedWorkload | None = None
+        self._files = count()
+
+    def solve(self) -> None:
+        """Do nothing, as the right answer to a step depends on the side's state before it."""
+
+    def checker(self, fitter: Fitter, loaded: LoadedWorkload) -> Checker:
+        with self._lock:
+            if not self._twin:
+                self.folder = fitter.temporary_folder()
+                self._start_twin(fitter, self.start_file)
+        return TwinChecker(self, fitter, loaded)
+
+    def summarise(self, verdict: Verdict, path: Array, precision: str = "full") -> Verdict:
+        return verdict
+
+    def locate(self, record: Diff, a: Fitter | None, b: Fitter | None, progress: Progress) -> None:
+        raise CellError("diff cannot follow a workload; `samefit compare` says which array differs")
+
+    @property
+    def start_file(self) -> str:
+        """The file of the starting state and batches, which every side takes."""
+        return str(self.folder / "start")
+
+    def new_file(self) -> str:
+        """Return a name under which a side can save its state."""
+        return str(self.folder / str(next(self._files)))
+
+    def judge(
+        self, fitter: Fitter, step: int, before: str, after: str, traits: list[Any]
+    ) -> _JudgedStep:
+        """Have the twin repeat a step, counted from 0, between two saved states."""
+        reply = self.ask(fitter, "judge", step=step, before=before, after=after, traits=traits)
+        arrays = {name: _Measured(*figures) for name, figures in reply.pop("arrays").items()}
+        return _JudgedStep(step + 1, arrays, **reply)
+
+    def ask(self, fitter: Fitter, method: str, **arguments: Any) -> dict[str, Any]:
+        """Call a method of the worker's `Twin`, starting another if that one has ended."""
+        with self._lock:
+            if not (self._twin and self._twin.is_alive):
+                self._start_twin(fitter, file := self.new_file())
+                Path(file).unlink()
+            assert self._twin
+            return self._twin.call(method, **arguments)
+
+    def _start_twin(self, fitter: Fitter, file: str) -> None:
+        twin = fitter.twin().load(replace(self.workload, is_twin=True)).__enter__()
+        found = twin.call("describe", file=file)
+        start_hash = found.pop("start_hash")
+        self.workload.start_hash = self.workload.start_hash or start_hash
+        self._twin, self.described = twin, WorkloadRecord(**found)
+
+
+class TwinChecker(Checker):
+    """Runs one process's fits of a workload, and has the twin judge them as they go."""
+
+    oracle: TwinOracle
+
+    def __init__(self, oracle: TwinOracle, fitter: Fitter, loaded: LoadedWorkload) -> None:
+        super().__init__(oracle, fitter, loaded)
+        self._steps = oracle.described.steps
+        self._digests: set[str] = set()
+        self._first: Sample | None = None
+        self._memory: list[int] = []
+        if differing := loaded.call("adopt", file=oracle.start_file)["differing"]:
+            self.notes.append(
+                f"{fitter.label} drew other {' and '.join(differing)} than its twin did from the "
+                "same seed, so it was given the twin's"
+            )
+
+    @property
+    def bit_identical(self) -> bool:
+        return len(self._digests) == 1
+
+    def fit(self, place: int | None = None) -> Sample:
+        if self._first is None:
+            self._first = self._first_fit()
+            return self._first
+        sample = self._fit([], place) if self.bit_identical else self._spot_checked_fit(place)
+        if sample.outcome.digest not in self.oracle.verdicts:  # It has stopped repeating itself.
+            sample = self._spot_checked_fit(place)
+        self._watch_memory()
+        return sample
+
+    def verify(self, sample: Sample) -> Verdict:
+        assert sample.outcome.digest
+        return self.oracle.verdicts[sample.outcome.digest]
+
+    def profile(self) -> tuple[Profile, None]:
+        """Profile a fit. If its bytes are new, only its first result can be checked."""
+        self.loaded.call("reset")
+        profile, _ = self.loaded.profile()
+        found = self.loaded.call("finish")
+        assert self._first
+        verdict = self.verify(self._first)
+        gap = abs(found["path"][0, 0] - verdict.weights[0])
+        if not gap <= 2 * (verdict.tolerance[0] or 0):
+            raise CellError("under the profiler, its first step gave another result")
+        return profile, None
+
+    def _first_fit(self) -> Sample:
+        """Fit with every step checked, and then again to learn whether fits repeat to the bit."""
+        cell, oracle, every_step = self.fitter.cell, self.oracle, range(self._steps)
+        # A comparison starts many processes, whose answers have mostly been judged before.
+        first = self._fit([] if cell in oracle.repeatable else every_step)
+        if cell in oracle.repeatable and first.outcome.digest in oracle.verdicts:
+            return first
+        if first.outcome.digest not in oracle.verdicts:
+            first = replace(self._fit(every_step), seconds=first.seconds)
+        if not self.verify(first).failure:
+            second = self._fit([]).outcome.digest
+            if second != first.outcome.digest and self._fit([]).outcome.digest == second:
+                # A compiler has settled on other code than it began with, and that will be timed.
+                self._digests.clear()
+                first = replace(self._fit(every_step), seconds=first.seconds)
+            if self.bit_identical and not self.verify(first).failure:
+                oracle.repeatable.add(cell)
+                return first
+        # State that is not reset would look like a wrong answer, or like a device's own noise.
+        oracle.ask(self.fitter, "require_repeatable", start=oracle.start_file)
+        return first
+
+    def _spot_checked_fit(self, place: int | None) -> Sample:
+        return self._fit([random.randrange(self._steps)], place)
+
+    def _fit(self, checked: Collection[int], place: int | None = None) -> Sample:
+        """Fit from the start, stopping the clock around each of the `checked` steps.
+
+        The verdict goes in the oracle's `verdicts`. A wrong step ends the fit.
+        """
+        oracle, judged = self.oracle, []
+        stops = sorted({0, self._steps, *checked, *(step + 1 for step in checked)})
+        seconds, compiles, before = 0.0, 0, oracle.start_file
+        self.loaded.call("reset")
+        for first, last in pairwise(stops):
+            after = oracle.new_file() if first in checked or last in checked else None
+            reply = self.loaded.call("advance", steps=last - first, place=place, save=after)
+            seconds, compiles = seconds + reply["seconds"], compiles + reply["compiles"]
+            if first in checked and after:
+                judged.append(oracle.judge(self.fitter, first, before, after, reply["traits"]))
+            self._discard(before)
+            before = after or oracle.start_file
+            if judged and judged[-1].wrong:
+                break
+        self._discard(before)
+        found = self.loaded.call("finish")
+        path, digest = found["path"], found["digest"]
+        if judged:
+            oracle.verdicts[digest] = _verdict(judged, path, found["moved"])
+        self._digests.add(digest)
+        return Sample(seconds, Outcome(path, self.fitter.cell.setup.kind, digest=digest), compiles)
+
+    def _discard(self, file: str) -> None:
+        if file != self.oracle.start_file:
+            Path(file).unlink()
+
+    def _watch_memory(self) -> None:
+        """Warn if every fit so far has left more memory in use than the one before it."""
+        growth = [after - before for before, after in pairwise(self._memory)]
+        if min(growth, default=math.inf) < _LEAST_LEAK_BYTES:
+            return
+        self._memory.append(self.loaded.call("memory_in_use", collect=True)["bytes"])
+        growth = [after - before for before, after in pairwise(self._memory)]
+        self.warnings.clear()
+        if len(growth) >= 2 and min(growth) >= _LEAST_LEAK_BYTES:
+            self.warnings.append(
+                f"it leaks about {median(growth) / self._steps / 2**20:.2g} MiB on every step; "
+                "look for a list that keeps losses or outputs"
+            )
+
+
+def _verdict(steps: list[_JudgedStep], path: Array, moved: float) -> Verdict:
+    """Turn the twin's reports on a fit's steps into its verdict."""
+    checks = [_check_steps(steps)]
+    if not_widened := sorted({name for step in steps for name in step.not_widened}):
+        detail = (
+            f"the twin could not widen {', '.join(not_widened)}. A fault in that would be in the "
+            "twin too, and would pass"
+        )
+        checks.append(Check(WIDENING, "skipped", detail))
+    first, results = steps[0], [step.arrays[step.result].limit for step in steps]
+    estimate = float(path[0, 0]), first.of_weights("update"), float(path[-1, 0]), moved
+    tolerance = (
+        results[0],
+        first.of_weights("limit"),
+        _GROWTH * sum(results),
+        _GROWTH * sum(step.of_weights("limit") for step in steps),
+    )
+    return Verdict(tuple(checks), estimate, tolerance=tolerance)
+
+
+def _check_steps(steps: list[_JudgedStep]) -> Check:
+    """Return the check of the array that came closest to its limit, or went furthest beyond it."""
+    step, name = max(
+        ((step, name) for step in steps for name in step.arrays),
+        key=lambda pair: pair[0].arrays[pair[1]].excess,
+    )
+    # A wrong loss makes every array wrong, and a weight says more to a user than a moment does.
+    wrong = step.wrong
+    suspects = [each for each in wrong if each == step.result]
+    suspects = suspects or [each for each in wrong if each in step.weights] or [name]
+    name = max(suspects, key=lambda each: step.arrays[each].excess)
+    error, limit, update = found = step.arrays[name]
+    measured = {"excess": found.excess}
+    if not wrong:
+        caught = _smallest_faults(steps)
+        measured |= {"smallest_fault": median(caught or [math.inf])}
+        measured |= {"smallest_fault_anywhere": max(caught, default=math.inf)}
+        detail = f"each array is within rounding of the twin's; {name} came closest"
+    elif math.isinf(error):
+        detail = f"after step {step.number}, {name} is missing, not finite, or of another shape"
+    else:
+        share = f", which is {error / update:.2%} of the step's effect" if update else ""
+        detail = (
+            f"after step {step.number}, {name} is {error:.2g} from the float64 twin's{share}; "
+            f"rounding explains {limit:.2g}"
+        )
+    if len(wrong) > 1:
+        detail += f". {len(wrong)} of {len(step.arrays)} arrays are wrong"
+    return within_limits(SAME_STEPS, detail, measured, {"excess": 1})
+
+
+def _smallest_faults(steps: list[_JudgedStep]) -> list[float]:
+    """Return, for each result and weight that changes, the least relative fault that would fail."""
+    caught: dict[str, float] = {}
+    for step in steps:
+        for name in (step.result, *step.weights):
+            _, limit, update = step.arrays[name]
+            if update:
+                caught[name] = min(caught.get(name, math.inf), limit / update)
+    return list(caught.values())

@@ -1,0 +1,220 @@
+"""A user's own model: judged by its float64 twin, and only then timed."""
+
+import inspect
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+import samefit
+from samefit.cli import main
+from samefit.engine.measure import measure
+from samefit.engine.selection import select
+from samefit.engine.session import Session
+from samefit.testing import assert_verified
+from samefit.worker import wire
+from samefit.worker.twin import norm
+from tests.random_workloads.__main__ import results
+
+FILE = Path(__file__).with_name("workloads_in_torch.py")
+EXAMPLES = Path(__file__).parents[1] / "examples" / "workloads"
+SOURCE = FILE.read_text()
+CHOICES = [word.strip("*(),") for word in SOURCE.split("CHOICES = [")[1].split()[:-1]]
+
+
+def line_of(text):
+    return f"{FILE}:{SOURCE[: SOURCE.index(text)].count(chr(10)) + 1}"
+
+
+@pytest.fixture(scope="module")
+def judged():
+    with Session(threads=1) as session:
+
+        def judge(name):
+            [task] = select(f"{FILE}:chosen", seed=CHOICES.index(name), steps=7).tasks
+            return measure(session, task)
+
+        yield judge
+
+
+@pytest.mark.parametrize("name", ["convnet", "float16_with_tied_weights", "forward"])
+def test_everyday_code_passes_as_written(judged, name):
+    result = judged(name)
+    assert (result.status, result.reason, result.oracle) == ("passed", None, "float64-twin")
+    assert [check.status for check in result.checks] == ["passed"]
+    assert result.evidence.bit_identical
+    assert len(result.seconds["fit"]) >= 3
+    assert not [warning for warning in result.warnings if "leaks" in warning]
+    assert 0 < result.checks[0].measured["smallest_fault"] < (0.05 if "16" in name else 1e-4)
+
+
+def test_an_operation_that_cannot_be_widened_is_named(judged):
+    result = judged("custom_kernel")
+    assert (result.status, result.checks[1].status) == ("passed", "skipped")
+    assert "mine::wave" in result.checks[1].detail
+
+
+def test_fits_that_never_repeat_to_the_bit_are_checked_and_timed(judged):
+    result = judged("never_the_same_bytes")
+    assert (result.status, result.reason, result.evidence.bit_identical) == ("passed", None, False)
+
+
+def test_a_leak_is_reported_with_its_size(judged):
+    assert any("leaks about 2 MiB on every step" in each for each in judged("leaks").warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("forgets_optimiser", ["does not list", "its Adam optimiser"]),
+        ("forgets_scheduler", ["does not list", "its ExponentialLR scheduler"]),
+        ("forgets_generator", ["does not list", "something that changes loss"]),
+        ("no_loss", ["must return the loss, but returned None", line_of("    def step(x, y):")]),
+        ("no_batches", ["yielded no batch"]),
+        ("nan_loss", ["at step 1, loss is NaN", "comes out of sqrt", line_of("(-loss).sqrt()")]),
+        ("nan_batch", ["at step 2, loss is NaN", "batches[1][0] has NaN at [2, 5]"]),
+        ("not_a_workload", ["must return a samefit.Workload", "Sequential"]),
+        ("too_large", ["checking this model needs about 14336", "fewer layers"]),
+        ("raises", ["ZeroDivisionError", line_of("1 // 0")]),
+    ],
+)
+def test_a_mistake_gets_a_message_that_points_at_it(judged, name, words):
+    result = judged(name)
+    assert (result.status, result.seconds["fit"]) == ("error", [])
+    assert [word for word in words if word not in result.reason] == [], result.reason
+
+
+@pytest.mark.variants
+def test_a_step_that_hangs_is_stopped_at_its_line():
+    [cell] = samefit.run(f"{FILE}:hangs", timeout=15, out=None).cells
+    assert "timed out" in cell.reason
+    assert line_of("time.sleep(600)") in cell.reason
+
+
+@pytest.mark.variants
+def test_a_fault_in_pytorchs_compiler_fails_only_the_compiled_mode():
+    run = samefit.run(f"{FILE}:dropped_alpha", mode="stock,compiled", out=None)
+    if not run.environment.workers[0].versions["torch"].startswith("2.13"):
+        pytest.skip("only PyTorch 2.13 is known to have this fault")
+    assert [cell.status for cell in run.cells] == ["passed", "failed"]
+    assert run.cells[1].seconds["fit"] == []
+
+
+def test_a_run_is_printed_stored_and_replayed(tmp_path, capsys):
+    assert main(["run", f"{FILE}:plain", "--steps", "3", "--out", str(tmp_path)]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "3 training steps, 163 weights" in printed
+    assert "cannot show that the model is the one that you meant" in printed
+    assert "163 weights" in (tmp_path / "report.html").read_text()
+    assert [cell.verdict for cell in samefit.replay(tmp_path).cells] == ["bit-identical"]
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize(
+    ("new", "answer", "words"),
+    [
+        ("other_draws", "same", "drew other weights than its twin did"),
+        ("faster_rate", "changed", "0.10% of the step's effect"),
+        ("wider", None, "0.weight is (17, 6) here, and (16, 6) in the twin"),
+    ],
+)
+def test_the_bases_twin_judges_both_sides(new, answer, words):
+    found = samefit.compare(f"{FILE}:plain", f"{FILE}:{new}", answers_only=True, steps=3, out=None)
+    [cell] = found.cells
+    assert (cell.answer, cell.speed, cell.base.status) == (answer, None, "passed")
+    assert words in " ".join([cell.reason or "", *found.notes])
+
+
+@pytest.mark.variants
+def test_a_revision_is_a_side(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FILE, "train.py")
+    for command in ("init -qb main", "add .", "-c user.name=a -c user.email=a@b commit -qm first"):
+        subprocess.run(["git", *command.split()], check=True)
+    Path("train.py").write_text(SOURCE.replace("nn.ReLU()", "nn.LeakyReLU(1e-3)"))
+    [cell] = samefit.compare("main", "current", "train.py:plain", steps=2, out=None).cells
+    assert (cell.answer, cell.wrong) == ("changed", "new")
+
+
+@pytest.mark.variants
+def test_a_function_is_taken_from_a_notebook_or_a_test():
+    def workload():
+        import jax.numpy as jnp
+
+        def apply(params, x):
+            return jnp.tanh(x @ params["w"])
+
+        return samefit.Workload(
+            (apply, {"w": jnp.ones((3, 2)) / 7}), np.arange(24.0).reshape(2, 4, 3)
+        )
+
+    assert [str(cell) for cell in assert_verified(workload).cells] == ["workload() stock cpu"]
+    [cell] = samefit.compare("current", "current", workload, budget=1, out=None).cells
+    assert (cell.answer, cell.bit_identical, cell.ratio > 0) == ("same", True, True)
+    with pytest.raises(AssertionError, match=r"mine::wave.*allow_partial"):
+        assert_verified(f"{FILE}:custom_kernel")
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize("example", ["in_torch", "in_flax", "in_keras"])
+def test_the_examples_pass(example):
+    mode = "stock" if example == "in_torch" else "compiled"  # PyTorch compiles for half a minute.
+    assert assert_verified(f"{EXAMPLES / example}.py:workload", mode=mode, steps=3).outcome == 0
+
+
+@pytest.mark.variants
+@pytest.mark.parametrize("framework", ["torch", "jax", "keras", "keras-jax", "keras-torch"])
+def test_a_right_workload_passes_and_a_slightly_wrong_one_fails(framework, monkeypatch):
+    for variable in ("KERAS_BACKEND", "PYTHONPATH"):
+        monkeypatch.setenv(variable, "")  # So that they are put back.
+    seeds = range(4, 11) if framework == "torch" else [9]
+    for plan, kind, result in results(framework, seeds, ["right", "wrong_value"], 0, steps=3):
+        assert result.status == ("passed" if kind == "right" else "failed"), (plan, result.reason)
+
+
+@pytest.mark.parametrize(
+    ("studies", "options", "words"),
+    [
+        (f"{FILE}:plain", {"rows": 100}, "--rows is for studies"),
+        (f"{FILE}:plain", {"impl": "jax"}, "--impl is for studies"),
+        (f"{FILE}:plain", {"epochs": 2}, "--epochs is not an option"),
+        (f"{FILE}:plain", {"steps": 0}, "steps"),
+        (f"{FILE}:_training", {}, "takes an argument, so it is not a workload"),
+        ("missing.py:workload", {}, "there is no file"),
+        ("logistic", {"steps": 5}, "--steps is not an option of logistic"),
+        ("logistic", {"mode": "compiled"}, "is for workloads"),
+    ],
+)
+def test_options_that_do_not_suit_are_refused(studies, options, words):
+    with pytest.raises(samefit.UsageError, match=words):
+        samefit.run(studies, out=None, **options)
+
+
+def test_the_arguments_of_a_workload_are_those_of_the_manual():
+    assert list(inspect.signature(samefit.Workload).parameters) == [
+        "model",
+        "batches",
+        "step",
+        "state",
+    ]
+
+
+@given(arrays(np.float32, array_shapes(min_dims=0, min_side=0)), st.sampled_from("CF"))
+def test_a_saved_array_is_read_back_and_is_at_no_distance(tmp_path_factory, array, order):
+    file = tmp_path_factory.mktemp("wire") / "state"
+    wire.write_file(file, {"flag": np.array([True]), "array": np.array(array, order=order)})
+    read = wire.read_file(file)["array"]
+    np.testing.assert_array_equal(read, array, strict=True)
+    assert norm(read, array) == 0
+
+
+@pytest.mark.parametrize("wild", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_on_one_side_is_infinitely_far(wild):
+    right = np.ones(100_000)
+    wrong = np.append(right[1:], wild)
+    assert norm(right, wrong) == norm(wrong, right) == np.inf
