@@ -32,7 +32,7 @@ PYTEST := pytest -p no:benchmark -rsfE
 BY_FILE := -n 2 --dist loadfile --no-loadscope-reorder
 SUITE := not (gpu or slow or gpu_compile or stub_cuda or needs_r)
 
-.PHONY: run test test-variants test-slow test-r test-gpu-compile test-stub-cuda test-lowest lint bench calibrate diagnose shortcuts asv
+.PHONY: run test test-variants test-slow test-r test-gpu-compile test-stub-cuda test-lowest lint bench calibrate diagnose shortcuts workloads asv
 .PHONY: cuda gpu campaign $(PARTS:%=campaign-%) rehearse summary history-pull history-push site
 
 run: $(FRAMEWORKS)
@@ -80,6 +80,9 @@ diagnose: $(DEV)
 
 shortcuts: $(DEV)
 	$(RUN) tests.random_recipes $(ARGS)
+
+workloads: $(DEV)
+	$(RUN) tests.random_workloads $(ARGS)
 
 # In an existing environment, asv saves nothing unless it is told the commit.
 asv: $(DEV)

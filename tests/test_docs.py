@@ -11,7 +11,8 @@ from tests.conftest import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These build environments, or need a GPU or files of the reader's own. They are only parsed.
 ELSEWHERE = re.compile(
-    r"compare|bisect|envs|gpu|bayes|biopsy-683|TABLE|RUN|\.json|numpy|examples/porting|--epsilon|==|train\.py"
+    r"compare|bisect|envs|gpu|bayes|biopsy-683|TABLE|RUN|\.json"
+    r"|numpy|examples/(porting|workloads)|--epsilon|==|train\.py"
 )
 
 

@@ -1,6 +1,5 @@
 """A user's own model: judged by its float64 twin, and only then timed."""
 
-import inspect
 import shutil
 import subprocess
 from pathlib import Path
@@ -195,13 +194,10 @@ def test_options_that_do_not_suit_are_refused(studies, options, words):
         samefit.run(studies, out=None, **options)
 
 
-def test_the_arguments_of_a_workload_are_those_of_the_manual():
-    assert list(inspect.signature(samefit.Workload).parameters) == [
-        "model",
-        "batches",
-        "step",
-        "state",
-    ]
+@pytest.mark.parametrize("job", [samefit.sweep, samefit.diff])
+def test_jobs_that_need_a_study_refuse_a_workload(job):
+    with pytest.raises(samefit.UsageError, match=r"for studies|cannot follow a workload"):
+        job(f"{FILE}:plain", out=None)
 
 
 @given(arrays(np.float32, array_shapes(min_dims=0, min_side=0)), st.sampled_from("CF"))

@@ -1,5 +1,6 @@
 """Implement the commands that read stored records: report and history."""
 
+import gc
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -68,6 +69,7 @@ def history_command(*, runs: list[str], as_json: bool, every_run: bool, csv: str
 def _read(names: list[str], *, only_runs: bool) -> Archive:
     """Read stored records, and report on standard error any files that were left out."""
     archive = store.read_archive(names, only_runs=only_runs)
+    gc.freeze()  # Or the collector would walk them all, again and again, while the charts load.
     show(*(f"samefit: left out {reason}" for reason in archive.left_out), stderr=True)
     return archive
 

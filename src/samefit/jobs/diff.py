@@ -137,6 +137,8 @@ def _choose_task(sides: list[Side], study: Name, options: dict[str, Any]) -> Tas
     live = [side for side in sides if not side.is_reference]
     if not live:
         raise UsageError("name a side other than the reference.")
+    if functions.is_function(study) or any(functions.is_workload(side.impl) for side in live):
+        raise UsageError("diff cannot follow a workload; `samefit compare` names the wrong array.")
     if any(side.stored for side in live):
         raise UsageError(
             "a stored run holds no steps to follow; try `samefit compare` or `replay`."

@@ -14,12 +14,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple, Self
 
-from samefit.cell import Cell, Progress
+from samefit.cell import Cell
 from samefit.contract import Implementation, Outcome
 from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.oracles.protocol import Checker, Fitter, LoadedWorkload, Oracle, Sample, Source
-from samefit.records.diff import Diff
 from samefit.records.evidence import Profile
 from samefit.records.run import CellResult, Check, Run, Verdict, WorkloadRecord, within_limits
 from samefit.workload import WorkloadRequest
@@ -129,9 +128,6 @@ class TwinOracle(Oracle):
 
     def summarise(self, verdict: Verdict, path: Array, precision: str = "full") -> Verdict:
         return verdict
-
-    def locate(self, record: Diff, a: Fitter | None, b: Fitter | None, progress: Progress) -> None:
-        raise CellError("diff cannot follow a workload; `samefit compare` says which array differs")
 
     @property
     def start_file(self) -> str:
