@@ -41,7 +41,9 @@ def judged():
         yield judge
 
 
-@pytest.mark.parametrize("name", ["convnet", "float16_with_tied_weights", "forward"])
+@pytest.mark.parametrize(
+    "name", ["convnet", "float16_with_tied_weights", "causal_attention", "forward"]
+)
 def test_everyday_code_passes_as_written(judged, name):
     result = judged(name)
     assert (result.status, result.reason, result.oracle) == ("passed", None, "float64-twin")
@@ -79,6 +81,7 @@ def test_a_leak_is_reported_with_its_size(judged):
         ("nan_batch", ["at step 2, loss is NaN", "batches[1][0] has NaN at [2, 5]"]),
         ("not_a_workload", ["must return a samefit.Workload", "Sequential"]),
         ("too_large", ["checking this model needs about 14336", "fewer layers"]),
+        ("rate_below_rounding", ["no verdict", "a fault could hide"]),
         ("raises", ["ZeroDivisionError", line_of("1 // 0")]),
     ],
 )

@@ -105,6 +105,19 @@ def forward():
     return samefit.Workload(TwoHeads(6, 3), torch.randn(4, 8, 6))
 
 
+def causal_attention():
+    class Attends(nn.Linear):
+        def forward(self, x):
+            scores = (x @ x.T).masked_fill(torch.ones(8, 8).triu(1).bool(), -torch.inf)
+            return super().forward(scores.softmax(1) @ x)
+
+    return _training(nn.Sequential(nn.Linear(6, 6), Attends(6, 3)))
+
+
+def rate_below_rounding():
+    return _training(_net(), rate=1e-8)
+
+
 def dropped_alpha():
     """PyTorch 2.13's compiler drops `alpha` from this addition."""
     model = nn.Linear(4, 4, bias=False)
@@ -205,5 +218,5 @@ def chosen():
 CHOICES = [
     *(convnet, float16_with_tied_weights, forward, custom_kernel, never_the_same_bytes, leaks),
     *(forgets_optimiser, forgets_scheduler, forgets_generator, no_loss, no_batches, nan_loss),
-    *(nan_batch, not_a_workload, too_large, raises),
+    *(nan_batch, not_a_workload, too_large, raises, causal_attention, rate_below_rounding),
 ]

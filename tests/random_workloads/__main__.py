@@ -56,6 +56,7 @@ def main():
     for framework in options.frameworks:
         found = results(framework, seeds, options.kinds, options.compiled, threads=options.threads)
         for plan, kind, result in found:
+            print(framework, result.seed, result.mode, kind, result.status, file=sys.stderr)
             counts[framework, kind, plan.dtype, result.status] += 1
             remarks = [check.detail for check in result.checks if check.status == "skipped"]
             if result.status != ("passed" if kind == "right" else "failed") or remarks:

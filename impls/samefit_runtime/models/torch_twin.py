@@ -184,7 +184,7 @@ class _Widening(TorchDispatchMode):
         error = self._rounding.gain(terms) * epsilon
         if _uses_tf32(given, operation.name):
             error = self._rounding.gain() * TF32_EPSILON
-        return torch.addcmul(wide, wide, self._signs(given), value=error)
+        return _with_error(wide, self._signs(given), error)
 
     def _disturb_running_sums(self, results: list[Any], given: Tensor) -> None:
         """Add the errors of a sum in 16 bits to those results that `given` was summed into."""
@@ -192,7 +192,7 @@ class _Widening(TorchDispatchMode):
             if each.numel() != given.numel():
                 gain = self._rounding.gain(given.numel() // max(1, each.numel()))
                 signs = self._signs(each.float(), shift=14)
-                each.addcmul_(each, signs, value=gain * torch.finfo(given.dtype).eps)
+                each.copy_(_with_error(each, signs, gain * torch.finfo(given.dtype).eps))
 
     def _disturb_unwidened(self, result: Any, written: list[Tensor]) -> Any:
         """Add errors to the results of an operation that ran in its own dtype, in a replay."""
@@ -200,7 +200,7 @@ class _Widening(TorchDispatchMode):
             for each in {id(each): each for each in tree_leaves([result, written])}.values():
                 if _is_float(each):
                     error = self._rounding.gain(each.numel()) * torch.finfo(each.dtype).eps
-                    each.addcmul_(each, self._signs(each).to(each.dtype), value=error)
+                    each.copy_(_with_error(each, self._signs(each), error))
         return result
 
     def _signs(self, tensor: Tensor, shift: int = 0) -> Tensor:
@@ -224,6 +224,11 @@ def _is_float(value: Any) -> bool:
     """Return whether a value is a dense tensor of floats, with data rather than only a shape."""
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
     return is_dense and value.is_floating_point()
+
+
+def _with_error(tensor: Tensor, signs: Tensor, error: float) -> Tensor:
+    """Return a tensor with a relative error. It is a product, so that a mask's -inf stays -inf."""
+    return signs.to(tensor.dtype).mul_(error).add_(1).mul_(tensor)
 
 
 def _storage(tensor: Tensor) -> StorageWeakRef:

@@ -257,6 +257,8 @@ class TwinChecker(Checker):
         self._discard(before)
         found = self.loaded.call("finish")
         path, digest = found["path"], found["digest"]
+        if len(judged) == self._steps and not judged[-1].wrong:
+            _require_decisive(judged)
         if judged:
             oracle.verdicts[digest] = _verdict(judged, path, found["moved"])
         self._digests.add(digest)
@@ -330,6 +332,15 @@ def _check_steps(steps: list[_JudgedStep]) -> Check:
     if len(wrong) > 1:
         detail += f". {len(wrong)} of {len(step.arrays)} arrays are wrong"
     return within_limits(SAME_STEPS, detail, measured, {"excess": 1})
+
+
+def _require_decisive(steps: list[_JudgedStep]) -> None:
+    """Raise CellError if steps that passed would also have with most updates missing."""
+    if median(_smallest_faults(steps) or [0]) >= 1:
+        raise CellError(
+            "no verdict: rounding can move most of its arrays as far as a step does, so a fault "
+            "could hide; raise the learning rate, or use a wider dtype"
+        )
 
 
 def _smallest_faults(steps: list[_JudgedStep]) -> list[float]:

@@ -25,6 +25,8 @@ def render_page(archive: Archive) -> str:
     for view in views:
         if isinstance(view.record, Run):
             sections |= {"verdict": view, **dict.fromkeys(_RUN_SECTIONS)}
+            if view.record.cells and all(cell.is_workload for cell in view.record.cells):
+                del sections["recovery"], sections["studies"]  # It has no true weights or curves.
         else:
             sections[view.record.kind] = view
     summary_functions = (

@@ -194,9 +194,12 @@ class Twin:
             for name in errors if replay == 1 else beyond:
                 values = exact[name].values
                 drift = norm(values, model.to_host(found[name])) if name in found else math.inf
+                # A replay that overflows can excuse an overflow, and nothing else.
+                if math.isinf(drift) and not math.isinf(errors[name]):
+                    continue
                 if name in beyond:
                     drifts[name] = max(drifts[name], drift)
-                if exact[name].update and drift:
+                if exact[name].update and 0 < drift < math.inf:
                     least[name] = min(least.get(name, 1), drift / exact[name].update)
             beyond = [name for name in beyond if not errors[name] <= limit(name)]
         return {name: limit(name) for name in errors}

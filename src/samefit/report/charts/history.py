@@ -19,6 +19,8 @@ def history_charts(summary: Summary) -> dict[str, list[Chart]]:
         if len(series.points) > 1:
             cell = series.cell
             title = f"{cell.study} {cell.method}, {cell.rows:,} rows, seed {cell.seed}"
+            if cell.is_workload:
+                title = f"{cell.study}, seed {cell.seed}"
             groups[series.hardware, title].append(series)
     latest = sorted(
         groups, key=lambda key: -max(member.points[-1].number for member in groups[key])
