@@ -42,7 +42,7 @@ def judged():
 
 
 @pytest.mark.parametrize(
-    "name", ["convnet", "float16_with_tied_weights", "causal_attention", "forward"]
+    "name", ["convnet", "float16_with_tied_weights", "causal_attention", "awkward_names", "forward"]
 )
 def test_everyday_code_passes_as_written(judged, name):
     result = judged(name)
@@ -74,11 +74,14 @@ def test_a_leak_is_reported_with_its_size(judged):
     [
         ("forgets_optimiser", ["does not list", "its Adam optimiser"]),
         ("forgets_scheduler", ["does not list", "its ExponentialLR scheduler"]),
-        ("forgets_generator", ["does not list", "something that changes loss"]),
+        ("forgets_generator", ["does not list", "something that changes the loss"]),
         ("no_loss", ["must return the loss, but returned None", line_of("    def step(x, y):")]),
         ("no_batches", ["yielded no batch"]),
-        ("nan_loss", ["at step 1, loss is NaN", "comes out of sqrt", line_of("(-loss).sqrt()")]),
-        ("nan_batch", ["at step 2, loss is NaN", "batches[1][0] has NaN at [2, 5]"]),
+        (
+            "nan_loss",
+            ["at step 1, the loss is NaN", "comes out of sqrt", line_of("(-loss).sqrt()")],
+        ),
+        ("nan_batch", ["at step 2, the loss is NaN", "batches[1][0] has NaN at [2, 5]"]),
         ("not_a_workload", ["must return a samefit.Workload", "Sequential"]),
         ("too_large", ["checking this model needs about 14336", "fewer layers"]),
         ("rate_below_rounding", ["no verdict", "a fault could hide"]),

@@ -114,6 +114,19 @@ def causal_attention():
     return _training(nn.Sequential(nn.Linear(6, 6), Attends(6, 3)))
 
 
+def awkward_names():
+    class Named(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights, self.loss = nn.Parameter(torch.randn(6, 6)), nn.Parameter(torch.randn(6))
+            self.output = nn.Linear(6, 3)
+
+        def forward(self, x):
+            return self.output(x @ self.weights + self.loss)
+
+    return _training(Named())
+
+
 def rate_below_rounding():
     return _training(_net(), rate=1e-8)
 
@@ -218,5 +231,6 @@ def chosen():
 CHOICES = [
     *(convnet, float16_with_tied_weights, forward, custom_kernel, never_the_same_bytes, leaks),
     *(forgets_optimiser, forgets_scheduler, forgets_generator, no_loss, no_batches, nan_loss),
+    awkward_names,
     *(nan_batch, not_a_workload, too_large, raises, causal_attention, rate_below_rounding),
 ]

@@ -1,6 +1,7 @@
 """Adapt a `keras.Model`, on whichever back end Keras is using."""
 
 import pkgutil
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -36,8 +37,7 @@ class KerasModel(Model):
         # `model.variables` has its metrics too, some of which exist only after the first step.
         of_metrics = {id(each) for each in model.metrics_variables}
         own = [each for each in model.variables if id(each) not in of_metrics]
-        # Keras numbers layers by how many the process has made, so the place is part of the name.
-        self._weights = {f"{each.name}[{place}]": each for place, each in enumerate(own)}
+        self._weights = {_name_of(each, place): each for place, each in enumerate(own)}
         self._variables = dict(self._weights)
         self._others = [item for item in state if not hasattr(item, "variables")]
         given: list[Any] = [getattr(model, "optimizer", None), *state] if workload.step else state
@@ -46,7 +46,7 @@ class KerasModel(Model):
             if isinstance(holder, keras.optimizers.Optimizer) and not holder.built:
                 holder.build(model.trainable_variables)
             for place, each in enumerate(holder.variables):
-                self._variables[f"state[{index}][{place}]"] = each
+                self._variables[f"state[{index}].{_name_of(each, place)}"] = each
 
     def weights(self) -> dict[str, Any]:
         return {name: each.value for name, each in self._weights.items()}
@@ -72,3 +72,9 @@ class KerasModel(Model):
 
     def remember_rest(self) -> list[Restore]:
         return [*super().remember_rest(), *map(remember_object, self._others)]
+
+
+def _name_of(variable: Any, place: int) -> str:
+    """Name a variable by its place, as Keras numbers layers by how many the process has made."""
+    path = re.sub(r"_\d+", "", variable.path)
+    return f"{path} (variable {place})"

@@ -3,12 +3,12 @@
 import copy
 import gc
 import inspect
-import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -81,9 +81,7 @@ class TorchArrays(Model):
 
     def draw_as_eager(self) -> None:
         # Only random operations are affected. Inductor's own generator draws other dropout masks.
-        os.environ["TORCHINDUCTOR_FALLBACK_RANDOM"] = "1"
-        if inductor := sys.modules.get("torch._inductor.config"):
-            inductor.fallback_random = True  # type: ignore[attr-defined]
+        import_module("torch._inductor.config").fallback_random = True  # type: ignore[attr-defined]
 
     def remember_rest(self) -> list[Restore]:
         restores = super().remember_rest()

@@ -259,7 +259,7 @@ class TwinChecker(Checker):
         path, digest = found["path"], found["digest"]
         if len(judged) == self._steps and not judged[-1].wrong:
             _require_decisive(judged)
-        if judged:
+        if judged and (judged[-1].wrong or digest not in oracle.verdicts):
             oracle.verdicts[digest] = _verdict(judged, path, found["moved"])
         self._digests.add(digest)
         return Sample(seconds, Outcome(path, self.fitter.cell.setup.kind, digest=digest), compiles)

@@ -24,6 +24,9 @@ from samefit.workload import Workload
 Arrays = dict[str, Array]
 Restore = Callable[[], object]
 
+# How the names of results begin. The space keeps them apart from the names of weights.
+LOSS, OUTPUT = "the loss", "the output"
+
 # By the package that defines the model's class. Keras is first, as its models may be PyTorch's too.
 _ADAPTERS = {
     "keras": "samefit_runtime.models.of_keras:adapt",
@@ -168,7 +171,7 @@ class Model:
 
     def results(self, returned: Any) -> dict[str, Any]:
         """Return the arrays that a call returned, by name. Raises CellError if there are none."""
-        name = "output" if self.workload.step is None else "loss"
+        name = OUTPUT if self.workload.step is None else LOSS
         found = {
             # A Python float has most likely been through float32, as `loss.item()` has.
             key: np.asarray(leaf, np.float32) if isinstance(leaf, float) else leaf

@@ -83,7 +83,7 @@ class Stepper:
             ("weights", {name: own[name] for name in model.weights()}),
             ("batches", model.batches),
         ):
-            theirs = {name: given[name] for name in given[what]}
+            theirs = {name: given[name] for name in given[f"names of {what}"]}
             _require_alike(what, ours, theirs)
             if any(not np.array_equal(ours[name], theirs[name], equal_nan=True) for name in ours):
                 differing.append(what)

@@ -15,7 +15,7 @@ from samefit.contract import Outcome
 from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.worker import probes, wire
-from samefit.worker.models import Arrays, Model, Traits, place_of
+from samefit.worker.models import LOSS, OUTPUT, Arrays, Model, Traits, place_of
 from samefit.worker.rounding import Rounding
 from samefit.worker.wire import Message
 
@@ -68,7 +68,7 @@ class Twin:
         model = self._model
         start = {name: model.to_host(array) for name, array in model.arrays().items()}
         weights = list(model.weights())
-        names = {"weights": weights, "batches": list(model.batches)}
+        names = {"names of weights": weights, "names of batches": list(model.batches)}
         wire.write_file(Path(file), start | model.batches | names)
         digest = hashlib.sha256()
         for array in (*(start[name] for name in weights), *model.batches.values()):
@@ -219,7 +219,7 @@ class Twin:
         for name in (*results, *model.weights()):
             values = exact[name].values
             total = values.sum(dtype=np.float64) if values.dtype.kind == "f" else 0
-            is_loss = name.startswith("loss") and name in results
+            is_loss = name.startswith(LOSS)
             if np.isfinite(total) or not (is_loss or np.isnan(values).any()):
                 continue
             what = f"at step {step + 1}, {name} is {'NaN' if np.isnan(values).any() else total}"
@@ -270,7 +270,7 @@ def norm(values: Array, other: Array | None = None) -> float:
 
 def _distance_from_start(values: Array, start: Arrays, name: str) -> float:
     """Return how far a step moved an array. It is infinite for a result, or a new array."""
-    is_result = name.partition("[")[0].partition(".")[0] in ("loss", "output")
+    is_result = name.startswith((LOSS, OUTPUT))
     return math.inf if is_result or name not in start else norm(values, start[name])
 
 
