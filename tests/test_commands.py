@@ -119,7 +119,7 @@ def test_lists_multiply_into_distinct_cells(install):
         ),
         ("--impl ,", "no implementation was named"),
         ("--method MLE", "Did you mean 'mle'?"),
-        ("--mode fast", "Choose from: stock, tuned."),
+        ("--mode fast", "Choose from: stock, compiled, tuned."),
         ("--device tpu", "Choose from: cpu, gpu, gpu:1."),
         ("--device gpu:-1", "unknown device 'gpu:-1'"),
         ("--device cuda:0", "unknown device 'cuda:0'"),

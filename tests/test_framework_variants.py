@@ -73,7 +73,7 @@ def test_wide_is_judged_on_its_path_and_predictions():
     for result in run.cells[:3]:
         assert [check.status for check in result.verdict.checks] == ["passed", "skipped", "passed"]
         assert result.verdict.estimate == ()
-        losses = result.diagnostics["loss_by_epoch"]
+        losses = result.diagnostics.loss_by_epoch
         assert losses[-1] < losses[0] - 0.05
 
 
@@ -91,7 +91,7 @@ def test_no_framework_falls_back_from_a_card_that_it_cannot_use(nvml):
     """This also starts each framework with its GPU switches, which an unknown flag would abort."""
     run = samefit.run("logistic", impl=NEURAL, method="sgd", device="gpu", out=None)
     assert [(r.status, "sees no GPU" in r.reason) for r in run.cells] == [("error", True)] * 3
-    switches = {worker["impl"]: worker["switches"] for worker in run.environment["workers"]}
+    switches = {worker.impl: worker.switches for worker in run.environment.workers}
     assert switches["jax"]["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
     assert switches["jax"]["JAX_DEFAULT_MATMUL_PRECISION"] == "highest"
     assert switches["keras"]["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"

@@ -192,12 +192,23 @@ def test_a_right_workload_passes_and_a_slightly_wrong_one_fails(framework, monke
         (f"{FILE}:_training", {}, "takes an argument, so it is not a workload"),
         ("missing.py:workload", {}, "there is no file"),
         ("logistic", {"steps": 5}, "--steps is not an option of logistic"),
-        ("logistic", {"mode": "compiled"}, "is for workloads"),
     ],
 )
 def test_options_that_do_not_suit_are_refused(studies, options, words):
     with pytest.raises(samefit.UsageError, match=words):
         samefit.run(studies, out=None, **options)
+
+
+@pytest.mark.variants
+def test_a_study_is_verified_under_each_frameworks_own_compiler():
+    run = samefit.run(
+        "softmax", impl="jax,keras,torch", mode="compiled", rows=2000, epochs=2, out=None
+    )
+    found = {(cell.method, cell.mode, cell.status, cell.reason) for cell in run.cells}
+    assert found == {
+        ("sgd", "compiled", "passed", None),
+        ("mle", "compiled", "skipped", "the mode compiled is for sgd"),
+    }
 
 
 @pytest.mark.parametrize("job", [samefit.sweep, samefit.diff])

@@ -1,6 +1,6 @@
 """JAX, with flax's layers and optax's losses and optimiser."""
 
-from samefit.cell import CHOICES, EVERY_METHOD, MODES, OPTIMIZERS
+from samefit.cell import CHOICES, EVERY_METHOD, EVERY_MODE, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.hypothesis import EVERY_PART
 from samefit_runtime.on_jax import GPU_REQUIREMENT, batches_seeds, jax_switches
@@ -10,7 +10,7 @@ IMPLEMENTATION = Implementation(
     packages=("jax", "jaxlib", "flax", "optax"),
     summary="flax layers, optax losses and optimisers, BlackJAX",
     methods=EVERY_METHOD,
-    modes=MODES,
+    modes=EVERY_MODE,
     choices=CHOICES,
     optimizers=OPTIMIZERS,
     has_l2=True,

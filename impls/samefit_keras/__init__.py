@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from samefit.cell import CHOICES, MODES, OPTIMIZERS
+from samefit.cell import CHOICES, EVERY_MODE, OPTIMIZERS
 from samefit.contract import CudaBuild, Implementation
 from samefit.hypothesis import EVERY_PART
 from samefit.solver import SOLVER_SWITCHES
@@ -24,7 +24,7 @@ IMPLEMENTATION = Implementation(
     backend="samefit_keras.on_tensorflow.backend:KerasBackend",
     packages=("keras", "tensorflow"),
     summary="Keras layers, losses and optimisers, on TensorFlow",
-    modes=MODES,
+    modes=EVERY_MODE,
     choices=CHOICES,
     optimizers=OPTIMIZERS,
     has_l2=True,

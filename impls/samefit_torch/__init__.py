@@ -1,6 +1,6 @@
 """PyTorch."""
 
-from samefit.cell import CHOICES, MODES, OPTIMIZERS
+from samefit.cell import CHOICES, EVERY_MODE, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.hypothesis import EVERY_PART
 from samefit_runtime.on_torch import GPU_REQUIREMENT, torch_switches
@@ -9,7 +9,7 @@ IMPLEMENTATION = Implementation(
     backend="samefit_torch.backend:TorchBackend",
     packages=("torch",),
     summary="torch.nn layers and losses, torch.optim",
-    modes=MODES,
+    modes=EVERY_MODE,
     choices=CHOICES,
     optimizers=OPTIMIZERS,
     has_l2=True,

@@ -27,10 +27,12 @@ class TorchBackend(TorchRuntime):
         start, x = (self.load(array, cell.dtype) for array in (problem.start, problem.x))
         y = self.load(problem.y, self.label_dtype(problem.hypothesis, cell.mode, cell.dtype))
         model, order = Model(problem.hypothesis, tuned=False).to(start), self.load(problem.order)
-        return lambda: to_host(_fit_eagerly(model, problem.recipe, start, x, y, order))
+        if cell.mode == "compiled":
+            model.compile()
+        return lambda: to_host(_fit_in_python_loop(model, problem.recipe, start, x, y, order))
 
 
-def _fit_eagerly(
+def _fit_in_python_loop(
     model: Model, recipe: Recipe, start: Tensor, x: Tensor, y: Tensor, order: Tensor
 ) -> Tensor:
     """The packed weights after each epoch."""

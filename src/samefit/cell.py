@@ -11,7 +11,7 @@ Progress = Callable[[str], object]
 
 METHODS = ("sgd", "mle")  # Those that run by default.
 EVERY_METHOD = (*METHODS, "bayes")
-MODES = ("stock", "tuned")  # Those of the dense studies.
+MODES = ("stock", "tuned")  # The usual two.
 EVERY_MODE = ("stock", "compiled", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")

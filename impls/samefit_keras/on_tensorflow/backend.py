@@ -48,7 +48,8 @@ class KerasBackend(Backend):
         return in_dtype(cell.dtype, fit)
 
     def prepare_stock_sgd(self, problem: Problem, cell: Cell, **options: object) -> Fit:
-        options = options or {"jit_compile": self.device == "gpu"}  # As Keras would choose.
+        # Left to itself, Keras chooses XLA on a GPU alone.
+        options = options or {"jit_compile": self.device == "gpu" or cell.mode == "compiled"}
         sparse = has_sparse_loss(self.device, cell.dtype)
         model = stock.compiled_model(
             problem.hypothesis, problem.recipe, cell.dtype, sparse=sparse, **options

@@ -3,7 +3,6 @@
 import copy
 import gc
 import inspect
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -24,6 +23,7 @@ from samefit.worker.models import Arrays, Model, Restore, Traits, listed, rememb
 from samefit.worker.rounding import Rounding
 from samefit.workload import Workload
 from samefit_runtime.models import torch_twin
+from samefit_runtime.on_torch import dynamo_graphs
 
 # A compiled optimiser works out 1 - beta ** step in float32, and an eager one in float64.
 _COMPILED_SLACK = 1e-4
@@ -68,8 +68,7 @@ class TorchArrays(Model):
             torch.cuda.synchronize()
 
     def compilations(self) -> int:
-        dynamo = sys.modules.get("torch._dynamo.utils")  # Importing it takes seconds.
-        return dynamo.counters["stats"]["unique_graphs"] if dynamo else 0
+        return dynamo_graphs()
 
     def device_memory(self) -> tuple[int, int] | None:
         if self.device != "gpu":

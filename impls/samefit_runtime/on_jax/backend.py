@@ -42,7 +42,7 @@ class JaxRuntime(Backend):
     def prepare(self, problem: Problem, cell: Cell) -> Fit:
         if cell.method == "mle":
             return self._prepare_mle(problem, cell)
-        if cell.mode == "stock":
+        if cell.mode != "tuned":  # A stock step is jitted already, so `compiled` is the same.
             return self.prepare_stock_sgd(problem, cell)
         loop = partial(sgd.fit_tuned, unroll=sgd.UNROLL[self.device])
         return self._prepare_sgd(

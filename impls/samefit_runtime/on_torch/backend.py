@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from samefit.contract import Backend, Fit, Kernels, Outcome
 from samefit.hypothesis import Array, Hypothesis
 from samefit.problem import Problem
 from samefit.solver import Derivatives, find_optimum
-from samefit_runtime.on_torch import compiler, cuda_graphs, mle, sgd
+from samefit_runtime.on_torch import compiler, cuda_graphs, dynamo_graphs, mle, sgd
 from samefit_runtime.on_torch.compiler import Compiler, Function
 from samefit_runtime.parts import Loss, Optimiser
 from samefit_runtime.profilers import kernels_of
@@ -23,6 +24,7 @@ from samefit_runtime.profilers import kernels_of
 _TORCH_DEVICE = {"cpu": "cpu", "gpu": "cuda"}
 # Rows times weights. Smaller operations lose more in waking other threads than they gain.
 _MIN_SHARED_WORK = 2**18
+_MOST_COMPILED_MODELS = 256
 
 # Runs a fit, and returns its path and the kind of device that computed it.
 Train = Callable[[], tuple[Array, str]]
@@ -52,7 +54,7 @@ class TorchRuntime(Backend):
 
     def label_dtype(self, hypothesis: Hypothesis, mode: str, dtype: str) -> str:
         """A tuned loss compares classes as floats; the usual cross-entropy takes integers."""
-        return "int64" if (hypothesis.likelihood, mode) == ("categorical", "stock") else dtype
+        return "int64" if hypothesis.likelihood == "categorical" and mode != "tuned" else dtype
 
     def mean_loss(self, problem: Problem, weights: Array) -> float | None:
         hypothesis, dtype = problem.hypothesis, weights.dtype.name
@@ -73,6 +75,9 @@ class TorchRuntime(Backend):
         elif cell.mode == "tuned":
             train = self._prepare_tuned_sgd(problem, cell, inductor)
         else:
+            if cell.mode == "compiled":
+                # Every study's model is the same code, which after eight would quietly run eagerly.
+                import_module("torch._dynamo").config.recompile_limit = _MOST_COMPILED_MODELS
             train = self.prepare_stock_sgd(problem, cell)
 
         def fit() -> Outcome:
@@ -97,7 +102,7 @@ class TorchRuntime(Backend):
         torch.cuda.synchronize()
 
     def compilations(self) -> int:
-        return compiler.compilations() + cuda_graphs.GraphedFit.captures
+        return compiler.compilations() + dynamo_graphs() + cuda_graphs.GraphedFit.captures
 
     def matrix_product(self, left: Array, right: Array) -> Array:
         return (self.to_device(left) @ self.to_device(right)).cpu().numpy()

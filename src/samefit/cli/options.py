@@ -126,8 +126,8 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         "keras-torch, or your own file.py:function",
         "method": "sgd follows the recipe, mle goes to the optimum (default: both)"
         + ("" if for_sweep else ", bayes draws from the posterior"),
-        "mode": "stock is the usual loop, or a workload as written; compiled puts a workload under "
-        "its framework's compiler; tuned is samefit's fastest loop (default: tuned for a study)",
+        "mode": "stock is the usual loop, or a workload as written; compiled puts that under "
+        "the framework's compiler; tuned is samefit's fastest loop (default: tuned for a study)",
         "device": "cpu, gpu, or one GPU such as gpu:1 (default: cpu, and gpu if one is found)",
         "dtype": "float32, float64 (default: float32 for sgd, float64 for mle)",
     }.items():

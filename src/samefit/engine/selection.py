@@ -244,8 +244,6 @@ def select(
         deterministic=bool(deterministic),
         study_changes=changes,
     )
-    if "compiled" in selection.modes and len(workloads) < len(studies):
-        raise UsageError("--mode compiled is for workloads; a study has stock and tuned.")
     for name, source in sources.items():
         source.require_feasible(name, max(selection.rows, default=source.rows), selection.methods)
     return selection

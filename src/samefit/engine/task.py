@@ -65,6 +65,7 @@ class Task:
         cell, implementation, source = self.cell, self.implementation, self.source
         for asked, offered in (
             (cell.method, implementation.methods),
+            (cell.mode, implementation.modes),
             (kind_of(cell.device), implementation.devices),
             (cell.dtype, implementation.dtypes),
         ):

@@ -98,8 +98,8 @@ def compare(
         answers_only: Whether to skip the timing.
         impl: Implementations by name, a function as "file.py:fit", or the function itself.
         method: "sgd" follows the recipe, "mle" goes to the optimum, and "bayes" samples.
-        mode: "stock" is the usual loop, or a workload as written. "compiled" puts a workload under
-            its framework's compiler. "tuned", the default for studies, is samefit's fastest loop.
+        mode: "stock" is the usual loop, or a workload as written. "compiled" puts that under
+            the framework's compiler. "tuned", the default for studies, is samefit's fastest loop.
         device: "cpu", "gpu", or one GPU such as "gpu:1". The default is all that are found.
         dtype: "float32" or "float64". The default is float32 for sgd, and otherwise float64.
         rows: The size of the data, or several sizes. The default is the study's.
