@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from samefit.cell import CHOICES, EVERY_MODE, OPTIMIZERS
+from samefit.cell import CHOICES, EVERY_MODE, MODES, OPTIMIZERS
 from samefit.contract import CudaBuild, Implementation
 from samefit.hypothesis import EVERY_PART
 from samefit.solver import SOLVER_SWITCHES
@@ -50,6 +50,7 @@ ON_TORCH = replace(
     backend="samefit_keras.on_torch:KerasOnTorch",
     packages=("keras", "torch"),
     summary="the same Keras model, on PyTorch",
+    modes=MODES,  # Under `jit_compile`, a second `model.fit` compiles again.
     runs_by_default=False,
     gpu_requirement=on_torch.GPU_REQUIREMENT,
     switches=lambda setup: (

@@ -17,7 +17,7 @@ class KerasOnTorch(OnRuntime, TorchRuntime):
 
     def prepare_stock_sgd(self, problem: Problem, cell: Cell) -> Train:
         model = stock.compiled_model(
-            problem.hypothesis, problem.recipe, cell.dtype, jit_compile=cell.mode == "compiled"
+            problem.hypothesis, problem.recipe, cell.dtype, jit_compile=False
         )
         batches = stock.host_batches(problem, cell.dtype)
         return lambda: (

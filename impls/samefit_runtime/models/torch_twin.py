@@ -31,6 +31,7 @@ _SUMS = re.compile(
     r"|avg_pool|upsample|transformer|embedding_(dense_backward|bag)"
 )
 _RUNNING_SUMS = re.compile(r"norm_backward|embedding_dense_backward")  # In their input's dtype.
+_FUSED = re.compile(r"transformer|multi_head")  # These round many times inside.
 _NARROW = torch.float32, torch.bfloat16, torch.float16
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 # The dtypes of an operation's results, by what it was called with.
@@ -156,6 +157,11 @@ class _Widening(TorchDispatchMode):
             originals[id(wide[key])] = floats[key]
             floats[key].copy_(self._round(wide[key], floats[key].dtype, terms))
         results, result_structure = tree_flatten(result)
+        if self._rounding.replay and _FUSED.search(operation.name):
+            for each, dtype in zip(results, dtypes, strict=True):
+                if dtype in _NARROW:
+                    error = self._rounding.gain() * torch.finfo(dtype).eps
+                    each.copy_(_with_error(each, self._signs(each), error))
         if self._rounding.replay and _RUNNING_SUMS.search(operation.name):
             self._disturb_running_sums(results, next(iter(floats.values())))
         return result_structure.unflatten(

@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from samefit.worker.wire import describe_places
 
 TF32_EPSILON = 2.0**-11
+MARGIN = 3  # A real kernel's errors may be this many times a replay's.
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Rounding:
 
     Attributes:
         replay: The number of the replay, which seeds its errors. 0 is the exact run.
+        is_amplified: Whether its errors are `MARGIN` times their usual size.
         watches_for_nan: Whether to look at every result, in order to set `first_nan`.
         widened: How many operations were computed in float64.
         not_widened: The names of those that could not be.
@@ -35,6 +37,7 @@ class Rounding:
     """
 
     replay: int = 0
+    is_amplified: bool = False
     watches_for_nan: bool = False
     widened: int = 0
     not_widened: set[str] = field(default_factory=set)
@@ -49,15 +52,17 @@ class Rounding:
         Blocked sums keep their error well below the square root of their length.
         """
         size = self._random.uniform(0.5, 1.5) * max(1, terms**0.25 / 2)
+        size *= MARGIN if self.is_amplified else 1
         return self._random.choice((-size, size))
 
     def overshoot(self) -> float:
         """Draw the share by which a 16-bit result's distance to its nearest float is stretched.
 
         Such kernels compute in float32 and round once, so a whole unit would be too much. This
-        rounds a fifth of the results the other way, as leaving out an earlier rounding does.
+        rounds a fifth of the results the other way, as leaving out an earlier rounding does. That
+        is 0.45 units on average, and the amplified share gives `MARGIN` times as much.
         """
-        return self._random.uniform(0.1, 0.4)
+        return self._random.uniform(*((2.5, 4.5) if self.is_amplified else (0.1, 0.4)))
 
     def bit(self) -> int:
         """Draw which low bit, with the next one, gives the sign of each term's error."""

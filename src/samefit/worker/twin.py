@@ -16,12 +16,11 @@ from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.worker import probes, wire
 from samefit.worker.models import LOSS, OUTPUT, Arrays, Model, Traits, place_of
-from samefit.worker.rounding import Rounding
+from samefit.worker.rounding import MARGIN, Rounding
 from samefit.worker.wire import Message
 
-# A limit is this many times the distance by which a replay drifts from the exact run,
-_MARGIN = 3
-# plus so many roundings of the stored array itself,
+# A limit is `MARGIN` times the distance by which a replay drifts from the exact run, plus so many
+# roundings of the stored array itself,
 _ROUNDINGS = 1.5
 # plus this share of the update, which stands in for the drift of code that is float64 already.
 _LEAST_SLACK = 1e-9
@@ -182,18 +181,22 @@ class Twin:
         drifts = {name: least.get(name, 0) * exact[name].update for name in errors}
 
         def limit(name: str) -> float:
-            return _MARGIN * drifts[name] + exact[name].floor
+            return MARGIN * drifts[name] + exact[name].floor
 
         # The first step is always replayed, so that a pass can say what it is worth.
         beyond = [name for name in errors if not (least and errors[name] <= limit(name))]
         for replay in range(1, _MOST_REPLAYS + 1):
             if not beyond or (math.inf in (errors[name] for name in beyond) and replay > 2):
                 break
-            found = self._run(step, start, Rounding(step * _MOST_REPLAYS + replay))
+            # Rounding can swallow a small error whole, and no margin makes up for a drift of 0. So
+            # every other replay has the margin in its errors instead.
+            is_amplified = replay % 2 == 0
+            found = self._run(step, start, Rounding(step * _MOST_REPLAYS + replay, is_amplified))
             # Later replays widen only the limits that need it.
             for name in errors if replay == 1 else beyond:
                 values = exact[name].values
                 drift = norm(values, model.to_host(found[name])) if name in found else math.inf
+                drift /= MARGIN if is_amplified else 1
                 # A replay that overflows can excuse an overflow, and nothing else.
                 if math.isinf(drift) and not math.isinf(errors[name]):
                     continue
