@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,28 @@ def test_a_fault_in_pytorchs_compiler_fails_only_the_compiled_mode():
         pytest.skip("only PyTorch 2.13 is known to have this fault")
     assert [cell.status for cell in run.cells] == ["passed", "failed"]
     assert run.cells[1].seconds["fit"] == []
+
+
+@pytest.mark.variants
+def test_a_fault_in_xla_fails_only_the_compiled_mode():
+    def workload():
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        random = np.random.default_rng(0)
+
+        def apply(matrix, points):
+            return jax.vmap(lambda point: ((matrix @ point) ** 2).sum())(points)
+
+        matrix = jax.numpy.array(random.normal(size=(3, 3)))
+        return samefit.Workload((apply, matrix), random.normal(size=(2, 16385, 3)))
+
+    run = samefit.run(workload, mode="stock,compiled", out=None)
+    if version("jax") != "0.10.2":
+        pytest.skip("only JAX 0.10.2 is known to have this fault")
+    assert [cell.status for cell in run.cells] == ["passed", "failed"]
+    assert "the output is" in run.cells[1].reason
+    assert "from the float64 twin's" in run.cells[1].reason
 
 
 def test_a_run_is_printed_stored_and_replayed(tmp_path, capsys):
