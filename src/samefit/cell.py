@@ -57,14 +57,9 @@ class Setup:
     deterministic: bool = False
 
     @property
-    def kind(self) -> str:
-        """The kind of its device: "cpu" or "gpu"."""
-        return kind_of(self.device)
-
-    @property
     def on_gpu(self) -> bool:
         """Whether the device is a GPU."""
-        return self.kind == "gpu"
+        return kind_of(self.device) == "gpu"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple, Self
 
-from samefit.cell import Cell
+from samefit.cell import Cell, kind_of
 from samefit.contract import Implementation, Outcome
 from samefit.errors import CellError
 from samefit.hypothesis import Array
@@ -262,7 +262,8 @@ class TwinChecker(Checker):
         if judged and (judged[-1].wrong or digest not in oracle.verdicts):
             oracle.verdicts[digest] = _verdict(judged, path, found["moved"])
         self._digests.add(digest)
-        return Sample(seconds, Outcome(path, self.fitter.cell.setup.kind, digest=digest), compiles)
+        device = kind_of(self.fitter.cell.device)
+        return Sample(seconds, Outcome(path, device, digest=digest), compiles)
 
     def _discard(self, file: str) -> None:
         if file != self.oracle.start_file:
@@ -273,7 +274,7 @@ class TwinChecker(Checker):
         growth = [after - before for before, after in pairwise(self._memory)]
         if min(growth, default=math.inf) < _LEAST_LEAK_BYTES:
             return
-        self._memory.append(self.loaded.call("memory_in_use", collect=True)["bytes"])
+        self._memory.append(self.loaded.call("memory_in_use")["bytes"])
         growth = [after - before for before, after in pairwise(self._memory)]
         self.warnings.clear()
         if len(growth) >= 2 and min(growth) >= _LEAST_LEAK_BYTES:

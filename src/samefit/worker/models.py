@@ -154,6 +154,10 @@ class Model:
         firsts = (next(iter(self.named_arrays(nest, "").values()), None) for nest in self._nests)
         return sum(first.shape[0] for first in firsts if first is not None and first.shape)
 
+    def arrays_on_host(self) -> Arrays:
+        """Return the values of `arrays` in NumPy, perhaps without copying."""
+        return {name: self.to_host(array) for name, array in self.arrays().items()}
+
     def named_arrays(self, nest: Any, prefix: str) -> dict[str, Any]:
         """Return the arrays in a nest, by name."""
         return {name: leaf for name, leaf in leaves(nest, prefix) if self.is_array(leaf)}

@@ -77,7 +77,7 @@ class Stepper:
         Raises CellError if they do not fit this model.
         """
         model, given = self._model, wire.read_file(Path(file))
-        own = {name: model.to_host(array) for name, array in model.arrays().items()}
+        own = model.arrays_on_host()
         differing = []
         for what, ours in (
             ("weights", {name: own[name] for name in model.weights()}),
@@ -123,7 +123,7 @@ class Stepper:
             self._collect()
         compiles = model.compilations() - compiled
         if save:
-            state = {name: model.to_host(array) for name, array in model.arrays().items()}
+            state = model.arrays_on_host()
             wire.write_file(Path(save), state | self._last_results)
         self._last_results = {}
         return {"seconds": seconds, "compiles": compiles, "traits": model.traits()}
@@ -145,10 +145,9 @@ class Stepper:
             "moved": float(np.linalg.norm(moved)),
         }
 
-    def memory_in_use(self, collect: bool) -> Message:
+    def memory_in_use(self) -> Message:
         """Report the bytes that are allocated on the host and the GPU, for finding a leak."""
-        if collect:
-            gc.collect()
+        gc.collect()
         on_device = self._model.device_memory() or (0, 0)
         return {"bytes": probes.allocated_memory() + on_device[0]}
 

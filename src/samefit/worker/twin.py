@@ -65,7 +65,7 @@ class Twin:
     def describe(self, file: str) -> Message:
         """Save the starting state and batches in a file, and say what the workload is."""
         model = self._model
-        start = {name: model.to_host(array) for name, array in model.arrays().items()}
+        start = model.arrays_on_host()
         weights = list(model.weights())
         names = {"names of weights": weights, "names of batches": list(model.batches)}
         wire.write_file(Path(file), start | model.batches | names)
@@ -167,7 +167,7 @@ class Twin:
         self._require_finite(step, start, exact, results)
         if step == 0 and not self._first_sizes:
             self._first_traits = model.imitates
-            self._first_sizes = {name: self._size_of_update(name, found, start) for name in found}
+            self._first_sizes = {name: each.update for name, each in exact.items()}
         return exact, results
 
     def _limits(
