@@ -208,8 +208,8 @@ def test_a_right_workload_passes_and_a_slightly_wrong_one_fails(framework, monke
 @pytest.mark.parametrize(
     ("studies", "options", "words"),
     [
-        (f"{FILE}:plain", {"rows": 100}, "--rows is for studies"),
-        (f"{FILE}:plain", {"impl": "jax"}, "--impl is for studies"),
+        (f"{FILE}:plain", {"rows": 100}, "--rows does not apply"),
+        (f"{FILE}:plain", {"impl": "jax"}, "--impl does not apply"),
         (f"{FILE}:plain", {"epochs": 2}, "--epochs is not an option"),
         (f"{FILE}:plain", {"steps": 0}, "steps"),
         (f"{FILE}:_training", {}, "takes an argument, so it is not a workload"),

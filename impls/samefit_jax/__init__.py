@@ -3,9 +3,10 @@
 from samefit.cell import CHOICES, EVERY_METHOD, EVERY_MODE, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.hypothesis import EVERY_PART
+from samefit_runtime.networks import with_networks
 from samefit_runtime.on_jax import GPU_REQUIREMENT, batches_seeds, jax_switches
 
-IMPLEMENTATION = Implementation(
+_DENSE = Implementation(
     backend="samefit_jax.backend:JaxBackend",
     packages=("jax", "jaxlib", "flax", "optax"),
     summary="flax layers, optax losses and optimisers, BlackJAX",
@@ -19,3 +20,4 @@ IMPLEMENTATION = Implementation(
     switches=jax_switches,
     batches_seeds=batches_seeds,
 )
+IMPLEMENTATION = with_networks(_DENSE, "samefit_jax.networks")

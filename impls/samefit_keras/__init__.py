@@ -8,6 +8,7 @@ from samefit.hypothesis import EVERY_PART
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
 from samefit_runtime import on_jax, on_torch
+from samefit_runtime.networks import with_networks
 
 
 def _switches(backend: str) -> dict[str, str]:
@@ -20,7 +21,7 @@ def _switches(backend: str) -> dict[str, str]:
     }
 
 
-IMPLEMENTATION = Implementation(
+_ON_TENSORFLOW = Implementation(
     backend="samefit_keras.on_tensorflow.backend:KerasBackend",
     packages=("keras", "tensorflow"),
     summary="Keras layers, losses and optimisers, on TensorFlow",
@@ -34,8 +35,8 @@ IMPLEMENTATION = Implementation(
     switches=lambda setup: _switches("tensorflow") | {"XLA_FLAGS": xla_flags(setup)},
 )
 
-ON_JAX = replace(
-    IMPLEMENTATION,
+_ON_JAX = replace(
+    _ON_TENSORFLOW,
     backend="samefit_keras.on_jax:KerasOnJax",
     packages=("keras", "jax", "jaxlib"),
     summary="the same Keras model, on JAX",
@@ -45,8 +46,8 @@ ON_JAX = replace(
     batches_seeds=on_jax.batches_seeds,
 )
 
-ON_TORCH = replace(
-    IMPLEMENTATION,
+_ON_TORCH = replace(
+    _ON_TENSORFLOW,
     backend="samefit_keras.on_torch:KerasOnTorch",
     packages=("keras", "torch"),
     summary="the same Keras model, on PyTorch",
@@ -59,3 +60,8 @@ ON_TORCH = replace(
         | {"KERAS_TORCH_DEVICE": "cuda" if setup.on_gpu else "cpu"}
     ),
 )
+
+_NETWORKS = "samefit_keras.networks"
+IMPLEMENTATION = with_networks(_ON_TENSORFLOW, _NETWORKS, KERAS_BACKEND="tensorflow")
+ON_JAX = with_networks(_ON_JAX, _NETWORKS, KERAS_BACKEND="jax")
+ON_TORCH = with_networks(_ON_TORCH, _NETWORKS, KERAS_BACKEND="torch")

@@ -3,9 +3,10 @@
 from samefit.cell import CHOICES, EVERY_MODE, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.hypothesis import EVERY_PART
+from samefit_runtime.networks import with_networks
 from samefit_runtime.on_torch import GPU_REQUIREMENT, torch_switches
 
-IMPLEMENTATION = Implementation(
+_DENSE = Implementation(
     backend="samefit_torch.backend:TorchBackend",
     packages=("torch",),
     summary="torch.nn layers and losses, torch.optim",
@@ -17,3 +18,4 @@ IMPLEMENTATION = Implementation(
     gpu_requirement=GPU_REQUIREMENT,
     switches=torch_switches,
 )
+IMPLEMENTATION = with_networks(_DENSE, "samefit_torch.networks")

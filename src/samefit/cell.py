@@ -15,7 +15,7 @@ MODES = ("stock", "tuned")  # The usual two.
 EVERY_MODE = ("stock", "compiled", "tuned")
 DEVICES = ("cpu", "gpu")
 DTYPES = ("float32", "float64")
-AS_WRITTEN = "as-written"  # The dtype of a user's workload, whose own code chooses its dtypes.
+AS_WRITTEN = "as-written"  # The dtype of a workload, whose own code chooses its dtypes.
 PRECISIONS = ("full", "tf32")
 OPTIMIZERS = tuple(OPTIMISERS)
 CHOICES = ("tf32", "deterministic")  # The optional changes to the arithmetic.
@@ -74,8 +74,8 @@ class Cell:
         mode: "stock" is a framework's usual loop, or a workload as it is written. "compiled" is
             the same code under the framework's compiler, and "tuned" is samefit's fastest loop.
         device: "cpu", "gpu", or one GPU such as "gpu:1". A backend is given only "cpu" or "gpu".
-        dtype: "float32" or "float64", or for a user's workload, `AS_WRITTEN`.
-        rows: The size of the fitted data, or 0 for a user's workload.
+        dtype: "float32" or "float64", or for a workload, `AS_WRITTEN`.
+        rows: The size of the fitted data, or 0 for a workload.
         seed: Draws the data, the starting weights and the batch order.
         precision: "full", or "tf32" to allow TF32 in matrix products.
         deterministic: Whether repeated fits must be bit-identical.
@@ -106,8 +106,13 @@ class Cell:
 
     @property
     def is_workload(self) -> bool:
-        """Whether it runs a user's `Workload`, which is both its study and its implementation."""
+        """Whether it runs a `Workload`: a user's, or a built-in network."""
         return self.dtype == AS_WRITTEN
+
+    @property
+    def is_users_workload(self) -> bool:
+        """Whether it runs a user's `Workload`, which is both its study and its implementation."""
+        return self.is_workload and self.impl == self.study
 
     @property
     def choices(self) -> str:
@@ -127,5 +132,5 @@ class Cell:
     def __str__(self) -> str:
         words = [self.study, self.impl, self.method, self.mode, self.device, self.dtype]
         if self.is_workload:
-            words = [self.study, self.mode, self.device]
+            words = [*dict.fromkeys([self.study, self.impl]), self.mode, self.device]
         return " ".join(filter(None, [*words, self.choices, self.recipe_changes]))

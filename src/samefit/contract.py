@@ -189,6 +189,7 @@ class Implementation:
         batches_seeds: Returns whether, for a cell, `Backend.fit_together` is quicker than fitting
             the problems in turn.
         workloads: The kinds of workload that it can fit.
+        networks: What runs the studies `convnet`, `transformer` and `lstm` in its framework.
     """
 
     backend: str
@@ -208,6 +209,7 @@ class Implementation:
     epsilon_places: Mapping[str, str] = field(default_factory=dict)
     batches_seeds: Callable[[Cell], bool] = field(default=lambda cell: False)
     workloads: tuple[str, ...] = ("dense",)
+    networks: "Implementation | None" = None
 
     def own(self, recipe: Recipe) -> Recipe:
         """Return the recipe with ε where this implementation's formula has it."""

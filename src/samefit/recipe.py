@@ -152,6 +152,7 @@ _WHOLE_OPTIONS = {
     "epochs": (1, 10_000),
     "depth": (1, 30),
     "steps": (1, 1000),
+    "scale": (1, 128),
 }
 _REAL_OPTIONS = {
     "learning_rate": (1e-12, 1e6),
@@ -162,7 +163,8 @@ _REAL_OPTIONS = {
     "prior_sd": (1e-12, 1e12),
 }
 STUDY_OPTIONS = ("optimizer", *_REAL_OPTIONS, *_WHOLE_OPTIONS)
-RECIPE_OPTIONS = tuple(name for name in STUDY_OPTIONS if name not in ("depth", "prior_sd", "steps"))
+_BESIDE_THE_RECIPE = "depth", "prior_sd", "steps", "scale"
+RECIPE_OPTIONS = tuple(name for name in STUDY_OPTIONS if name not in _BESIDE_THE_RECIPE)
 
 USUAL_RECIPE = Recipe(learning_rate=0.1, batch_size=100, epochs=20)
 # These are 0 unless the optimiser reads them.

@@ -11,7 +11,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from samefit.cell import AS_WRITTEN
 from samefit.hypothesis import Array
+
+# The fields of an `Implementation` that runs a `Workload`.
+RUNS_WORKLOADS: dict[str, Any] = {
+    "backend": "samefit.worker.stepping:start_backend",
+    "workloads": ("model",),
+    "methods": ("sgd",),
+    "modes": ("stock", "compiled"),
+    "dtypes": (AS_WRITTEN,),
+}
+# A user's arithmetic is left as it is written, but no worker may take a whole GPU's memory.
+SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+NETWORKS_VARIABLE = "SAMEFIT_NETWORKS"  # Tells a worker which module holds the built-in networks.
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,11 +130,14 @@ class WorkloadRequest(BaseWorkload):
 
     Attributes:
         most_steps: How many batches to take.
+        network, scale: The function to call and its argument, for a built-in network.
         is_twin: Whether it is to be the float64 twin, rather than be timed.
         start_hash: A SHA-256 of its starting state and batches, once the twin has built them.
     """
 
     most_steps: int
+    network: str = ""
+    scale: int = 1
     is_twin: bool = False
     start_hash: str = ""
 

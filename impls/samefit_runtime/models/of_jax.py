@@ -17,11 +17,7 @@ from samefit.worker.models import Arrays, Model, Restore, listed, place_of, reme
 from samefit.worker.rounding import Rounding
 from samefit.workload import Workload
 from samefit_runtime.models import jax_twin
-
-_compile_events: list[str] = []
-jax.monitoring.register_event_duration_secs_listener(
-    lambda event, *_, **__: _compile_events.append(event) if "/core/compile/" in event else None
-)
+from samefit_runtime.on_jax import compile_events
 
 
 class JaxArrays(Model):
@@ -61,7 +57,7 @@ class JaxArrays(Model):
         return self.arrays()
 
     def compilations(self) -> int:
-        return len(_compile_events)
+        return compile_events.count()
 
     def device_memory(self) -> tuple[int, int] | None:
         used = jax.devices()[0].memory_stats()

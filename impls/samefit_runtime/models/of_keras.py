@@ -52,10 +52,11 @@ class KerasModel(Model):
         return {name: each.value for name, each in self._weights.items()}
 
     def arrays(self) -> dict[str, Any]:
-        return {name: each.value for name, each in self._variables.items()}
+        return {name: each.value for name, each in (self._variables | self._metrics()).items()}
 
     def load(self, arrays: Arrays) -> None:
-        for name, variable in self._variables.items():
+        self.workload.model.reset_metrics()  # They may not have existed when `arrays` were saved.
+        for name, variable in (self._variables | self._metrics()).items():
             if name in arrays:
                 variable.assign(arrays[name].copy())
 
@@ -72,6 +73,11 @@ class KerasModel(Model):
 
     def remember_rest(self) -> list[Restore]:
         return [*super().remember_rest(), *map(remember_object, self._others)]
+
+    def _metrics(self) -> dict[str, Any]:
+        """Return the metrics' totals, which older releases of `train_on_batch` do not reset."""
+        variables = self.workload.model.metrics_variables
+        return {f"state.{_name_of(each, place)}": each for place, each in enumerate(variables)}
 
 
 def _name_of(variable: Any, place: int) -> str:

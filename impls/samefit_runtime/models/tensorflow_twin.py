@@ -18,7 +18,7 @@ from tensorflow.python.eager import core, execute
 from tensorflow.python.framework import op_def_registry
 
 from samefit.hypothesis import Array
-from samefit.worker.rounding import TF32_EPSILON, Rounding
+from samefit.worker.rounding import TF32_EPSILON, Rounding, with_result_errors, with_term_errors
 
 EPSILONS = {"float64": 2.0**-52, "float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 # These only make, move or choose values, or add to a variable with a single rounding.
@@ -135,8 +135,7 @@ def _widen(tensor: Any, name: str, terms: int, rounding: Rounding) -> Array:
     may_use_tf32 = "GPU" in tensor.device and re.search("MatMul|Conv|Einsum", name)
     if may_use_tf32 and tf.config.experimental.tensor_float_32_execution_enabled():
         error = rounding.gain() * TF32_EPSILON
-    bits = given.view(f"i{given.itemsize}") >> rounding.bit()
-    return given.astype(np.float64) * (1 + error * ((bits & 1) - (bits >> 1 & 1)))
+    return with_term_errors(given, error, rounding.bit())
 
 
 def _round(wide: Array, dtype: Any, name: str, terms: int, rounding: Rounding) -> Array:
@@ -145,10 +144,9 @@ def _round(wide: Array, dtype: Any, name: str, terms: int, rounding: Rounding) -
         nearest = np.asarray(wide, dtype.as_numpy_dtype)
         if not rounding.replay:
             return nearest
-        missed = np.nan_to_num(wide - nearest.astype(np.float64), posinf=0, neginf=0)
+        moved = partial(with_result_errors, np.asarray(wide), nearest.astype(np.float64))
         if dtype != tf.float32:
             if not _RUNNING_SUMS.search(name):
-                return np.asarray(wide + rounding.overshoot() * missed, nearest.dtype)
+                return np.asarray(moved(overshoot=rounding.overshoot()), nearest.dtype)
             terms //= max(1, nearest.size)
-        error = rounding.gain(terms) * EPSILONS[dtype.name]
-        return np.asarray(wide * (1 + error * np.sign(missed)), nearest.dtype)
+        return np.asarray(moved(error=rounding.gain(terms) * EPSILONS[dtype.name]), nearest.dtype)

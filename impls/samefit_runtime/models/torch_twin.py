@@ -34,6 +34,7 @@ _RUNNING_SUMS = re.compile(r"norm_backward|embedding_dense_backward")  # In thei
 _FUSED = re.compile(r"transformer|multi_head")  # These round many times inside.
 _NARROW = torch.float32, torch.bfloat16, torch.float16
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_CHUNK = 2**18  # So many elements stay in a CPU's cache while they are widened and rounded.
 # The dtypes of an operation's results, by what it was called with.
 _result_dtypes: dict[Hashable, list[torch.dtype | None]] = {}
 
@@ -132,6 +133,16 @@ class _Widening(TorchDispatchMode):
         dtypes = _dtypes_of_results(func, args, kwargs, flat, has_side_effects=bool(written))
         if dtypes and not written and not any(each and each.is_floating_point for each in dtypes):
             return func(*args, **kwargs)  # A comparison, or the like.
+        if shape := _shape_to_split(func, flat, dtypes):
+            result = written[0] if written else torch.empty(shape, dtype=dtypes[0], device="cpu")
+            for first in range(0, shape.numel(), _CHUNK):
+                parts = {id(each): _part_of(each, first) for each in (*flat, result)}
+                arguments = structure.unflatten(parts[id(each)] for each in flat)
+                targets = [parts[id(each)] for each in written]
+                piece = self._compute(func, operation, arguments[0], arguments[1], targets)
+                if not written:
+                    parts[id(result)].copy_(piece)
+            return result
 
         terms = max(each.numel() for each in floats.values()) if operation.is_sum else 1
         wide = {key: each.to(torch.float64) for key, each in floats.items()}
@@ -230,6 +241,22 @@ def _is_float(value: Any) -> bool:
     """Return whether a value is a dense tensor of floats, with data rather than only a shape."""
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_meta
     return is_dense and value.is_floating_point()
+
+
+def _shape_to_split(func: Any, flat: list[Any], dtypes: list[Any]) -> torch.Size | None:
+    """Return the shape of a large pointwise operation that can be done a chunk at a time."""
+    arrays = [each for each in flat if isinstance(each, Tensor) and each.dim()]
+    if not (arrays and arrays[0].numel() > _CHUNK and len(dtypes) == 1):
+        return None
+    shape = arrays[0].shape
+    are_alike = all(each.is_cpu and each.is_contiguous() and each.shape == shape for each in arrays)
+    return shape if are_alike and torch.Tag.pointwise in func.tags else None
+
+
+def _part_of(value: Any, first: int) -> Any:
+    """Return the chunk of a tensor that starts at this element. A scalar serves every chunk."""
+    is_array = isinstance(value, Tensor) and value.dim()
+    return value.view(-1)[first : first + _CHUNK] if is_array else value
 
 
 def _with_error(tensor: Tensor, signs: Tensor, error: float) -> Tensor:

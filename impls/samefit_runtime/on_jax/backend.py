@@ -1,7 +1,7 @@
 """Places a problem on a JAX device and picks the fit for a cell."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,22 +13,13 @@ from samefit.contract import Backend, Fit, Kernels, Outcome
 from samefit.hypothesis import Array, Hypothesis, pack_path
 from samefit.problem import Problem
 from samefit.solver import Derivatives, find_optimum
-from samefit_runtime.on_jax import mle, sgd
+from samefit_runtime.on_jax import compile_events, mle, sgd
 from samefit_runtime.parts import Loss, Optimiser
 from samefit_runtime.profilers import kernels_of
 
 
 @dataclass(frozen=True)
 class JaxRuntime(Backend):
-    _compile_events: list[str] = field(default_factory=list, compare=False)
-
-    def __post_init__(self) -> None:
-        def note(event: str, *_: object, **__: object) -> None:
-            if event.startswith("/jax/core/compile/"):
-                self._compile_events.append(event)
-
-        jax.monitoring.register_event_duration_secs_listener(note)
-
     def loss(self, hypothesis: Hypothesis, *, tuned: bool) -> Loss:
         raise NotImplementedError
 
@@ -82,7 +73,7 @@ class JaxRuntime(Backend):
         return jax.device_put(array, self._device).block_until_ready()
 
     def compilations(self) -> int:
-        return len(self._compile_events)
+        return compile_events.count()
 
     def matrix_product(self, left: Array, right: Array) -> Array:
         return np.asarray(self.to_device(left) @ self.to_device(right))

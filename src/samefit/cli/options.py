@@ -155,6 +155,12 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         run.add_argument(
             "--steps", metavar="N", help="how many of a workload's batches to take (default: 20)"
         )
+        run.add_argument(
+            "--scale",
+            metavar="N",
+            help="multiplies the width and batch size of convnet, transformer and lstm; 32 is "
+            "meant for an H100 (default: 1)",
+        )
         _add_shared_options(run)
     _add_timeout(run)
 

@@ -16,23 +16,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from modulefinder import ModuleFinder
 from pathlib import Path
-from typing import Any
 
-from samefit.cell import AS_WRITTEN, OPTIMIZERS
+from samefit.cell import OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.errors import UsageError
 from samefit.hypothesis import EVERY_PART
 from samefit.worker.functions import FUNCTION_VARIABLE, Function
+from samefit.workload import RUNS_WORKLOADS, SHARING_THE_GPU
 
-# A function's arithmetic is left to the user, but no worker may take a whole GPU's memory.
-_SWITCHES = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 _HASH_VARIABLE = "SAMEFIT_FUNCTION_SHA256"
-_FOR_WORKLOADS: dict[str, Any] = {
-    "backend": "samefit.worker.stepping:start_backend",
-    "workloads": ("model",),
-    "modes": ("stock", "compiled"),
-    "dtypes": (AS_WRITTEN,),
-}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +50,7 @@ class FunctionImplementation(Implementation):
     @property
     def is_workload(self) -> bool:
         """Whether the function returns a `samefit.Workload`, rather than fits a dense study."""
-        return self.workloads == _FOR_WORKLOADS["workloads"]
+        return self.workloads == RUNS_WORKLOADS["workloads"]
 
     @cached_property
     def pickled(self) -> bytes | None:
@@ -122,11 +114,11 @@ def as_implementation(
 
     `workload` says which kind it is. By default, its arguments decide.
     """
-    kind = _FOR_WORKLOADS if (is_workload(given) if workload is None else workload) else {}
+    kind = RUNS_WORKLOADS if (is_workload(given) if workload is None else workload) else {}
     if callable(given):
         name = getattr(given, "__name__", "the function")
         return FunctionImplementation(
-            name=name, function=given, switches=lambda setup: _SWITCHES, **kind
+            name=name, function=given, switches=lambda setup: SHARING_THE_GPU, **kind
         )
     file, name = locate(given)
     if not file.is_file():
@@ -137,7 +129,10 @@ def as_implementation(
             f"--impl {given}."
         )
     # A run records these, so that a history or a replay can say that the file changed.
-    switches = _SWITCHES | {FUNCTION_VARIABLE: f"{file}:{name}", _HASH_VARIABLE: _hash_of(file)}
+    switches = SHARING_THE_GPU | {
+        FUNCTION_VARIABLE: f"{file}:{name}",
+        _HASH_VARIABLE: _hash_of(file),
+    }
     return FunctionImplementation(name=name, file=file, switches=lambda setup: switches, **kind)
 
 

@@ -47,12 +47,12 @@ def start_workers(session: Session, tasks: Iterable[Task]) -> list[WorkerRecord]
     """
     launches = {}
     for task in (each for chosen in tasks for each in (chosen, chosen.plain)):
-        if (key := (task.cell.impl, task.cell.setup)) not in launches:
+        if (key := (task.cell.impl, task.cell.setup, task.code.backend)) not in launches:
             with contextlib.suppress(CellError, NotApplicableError):
                 launches[key] = Runner(session, task).launch()
     session.pool.start_all(launches.values())
     workers = []
-    for (impl, setup), launch in launches.items():
+    for (impl, setup, _), launch in launches.items():
         with contextlib.suppress(CellError):
             workers.append(
                 WorkerRecord(impl=impl, **vars(setup), **vars(session.pool.facts(launch)))
@@ -93,7 +93,8 @@ def result_of_failure(session: Session, task: Task, error: Exception) -> CellRes
     if isinstance(error, OutOfMemoryError | MemoryError):
         monitor = session.monitor(cell) if isinstance(error, OutOfMemoryError) else None
         where = monitor.describe_memory() if monitor else "the host"
-        reason = f"out of memory on {where}; try fewer --rows\n{error}"
+        advice = "a smaller model or batch" if cell.is_workload else "fewer --rows"
+        reason = f"out of memory on {where}; try {advice}\n{error}"
     return CellResult(**vars(cell), status="error", reason=reason)
 
 

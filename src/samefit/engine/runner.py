@@ -39,7 +39,7 @@ class Runner:
 
     def __init__(self, session: Session, task: Task, label: str | None = None) -> None:
         self.session, self.task, self.label = session, task, label or task.cell.impl
-        self.cell, self.implementation = task.cell, task.implementation
+        self.cell, self.implementation = task.cell, task.code
         self.timeout: float = session.timeout
         self._pinned: Worker | None = None
         self._launches: dict[Setup, Launch] = {}
@@ -102,7 +102,9 @@ class Runner:
         return self.channel().ask(request, **arguments)
 
     def twin(self) -> "Runner":
-        task = self.task.judge or self.task
+        task, judge = self.task, self.task.judge
+        if judge and self.session.oracle(judge) is self.session.oracle(task):
+            task = judge
         cell = replace(task.cell, mode="stock")
         origin = replace(task.origin, name=f"twin of {task.origin.name}")
         return Runner(self.session, replace(task, cell=cell, origin=origin))

@@ -212,7 +212,8 @@ class Sampler:
         # Each step of a framework's own loop launches a kernel, so with fewer, the profiler cannot
         # see inside a loop that a CUDA graph drives. The proof stands, but the figures are wrong.
         is_partial = 0 < (profile.kernel_launches or 0) < steps
-        if is_partial and self.cell.setup.on_gpu and not self._runner.is_function:
+        is_ours = not (self._runner.is_function or self.cell.is_workload)
+        if is_partial and self.cell.setup.on_gpu and is_ours:
             return Profile(None, None)
         return profile
 

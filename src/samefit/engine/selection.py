@@ -106,7 +106,7 @@ class Selection:
         return {
             "studies": list(self.sources),
             "impl": list(self.implementations) if self.implementations_named else None,
-            "method": self.methods if len(self.workloads) < len(self.sources) else None,
+            "method": None if _are_as_written(self.sources) else self.methods,
             "mode": self.modes,
             "device": self.devices or None,
             "dtype": self.dtypes or None,
@@ -154,14 +154,23 @@ class Selection:
                 cell = replace(cell, recipe_changes=source.changes_for("sgd"))
                 yield Task(cell, code, source).on(study, code)
             return
+        ladder, methods, dtypes = self.rows or [source.rows], self.methods, self.dtypes
+        implementations = self.implementations
+        if source.is_as_written:
+            ladder, methods, dtypes = [0], ["sgd"], [AS_WRITTEN]
+            implementations = {
+                name: each
+                for name, each in implementations.items()
+                if each.networks or self.implementations_named
+            }
         for rows, method, (impl, implementation) in product(
-            self.rows or [source.rows], self.methods, self.implementations.items()
+            ladder, methods, implementations.items()
         ):
             # A function does not say where it computes, so a GPU has to be asked for.
             only_cpu = self._why_no_gpu or isinstance(implementation, FunctionImplementation)
             found = [each for each in implementation.devices if each == "cpu" or not only_cpu]
             for mode, device, dtype in product(
-                self.modes, self.devices or found, self.dtypes or [DEFAULT_DTYPE[method]]
+                self.modes, self.devices or found, dtypes or [DEFAULT_DTYPE[method]]
             ):
                 # TF32's ten bits cannot place an optimum to a hundredth of a standard error.
                 suits_tf32 = (method, kind_of(device), dtype) == ("sgd", "gpu", "float32")
@@ -208,7 +217,7 @@ def select(
         if functions.is_function(each)
     }
     if len(workloads) == len(studies):
-        _refuse_for_workloads(impl=impl, method=method, dtype=dtype, rows=rows)
+        _refuse_for_workloads(impl=impl)
     changes = checked_changes(changes)
     sources = {
         name: registry.workload_source()
@@ -217,6 +226,8 @@ def select(
         for name, each in studies.items()
     }
     sources = {name: source.with_changes(changes) for name, source in sources.items()}
+    if _are_as_written(sources):
+        _refuse_for_workloads(method=method, dtype=dtype, rows=rows)
     for name in changes:
         if not any(name in source.options for source in sources.values()):
             raise UsageError(
@@ -235,7 +246,7 @@ def select(
         implementations_named=impl is not None,
         methods=_choose("method", method, EVERY_METHOD) or usual_methods,
         modes=_choose("mode", mode, EVERY_MODE)
-        or ["stock" if len(workloads) == len(studies) else "tuned"],
+        or ["stock" if _are_as_written(sources) else "tuned"],
         devices=checked_devices(device),
         dtypes=_choose("dtype", dtype, DTYPES),
         seed=None if seed is None else whole_number("seed", seed, 0, MAX_SEED),
@@ -249,11 +260,15 @@ def select(
     return selection
 
 
+def _are_as_written(sources: dict[str, Source]) -> bool:
+    return all(source.is_as_written for source in sources.values())
+
+
 def _refuse_for_workloads(**options: Any) -> None:
     """Raise UsageError if any of these options, which mean nothing to a workload, was given."""
     for name, value in options.items():
         if value is not None:
-            raise UsageError(f"--{name} is for studies; a workload's own code decides that.")
+            raise UsageError(f"--{name} does not apply to a workload, whose own code decides that.")
 
 
 def tasks_of_run(
@@ -267,7 +282,7 @@ def tasks_of_run(
     """
     given = by_label(impl)
     sources = {}
-    for name, is_workload in dict.fromkeys((cell.study, cell.is_workload) for cell in cells):
+    for name, is_workload in dict.fromkeys((cell.study, cell.is_users_workload) for cell in cells):
         stored = run.studies.get(name)
         definition = stored.definition if stored else None
         source = (
@@ -281,7 +296,7 @@ def tasks_of_run(
     for cell in cells:
         try:
             code = given.get(cell.impl) or _as_stored(run, cell, from_here)
-            implementation = load(code, cell.is_workload or None)
+            implementation = load(code, cell.is_users_workload or None)
             # Its cells are all `stock`, whatever the other side of a comparison should run.
             has_one_mode = len(implementation.modes) == 1
             asked = replace(cell.setup, mode=modes[-1]) if has_one_mode else None

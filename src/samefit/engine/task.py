@@ -41,6 +41,13 @@ class Task:
         """The same task, without TF32 or determinism."""
         return replace(self, cell=self.cell.plain)
 
+    @property
+    def code(self) -> Implementation:
+        """What its worker runs: the implementation, or the part of it that has the networks."""
+        networks = self.implementation.networks
+        has_kind = networks and self.source and self.source.kind in networks.workloads
+        return networks if networks and has_kind else self.implementation
+
     def on(self, name: str, implementation: Implementation) -> Self:
         """Return this task for another implementation.
 
@@ -48,7 +55,8 @@ class Task:
         new cell then names what is really done.
         """
         asked = self.asked or self.cell.setup
-        modes, choices = implementation.modes, implementation.choices
+        code = replace(self, implementation=implementation).code
+        modes, choices = code.modes, code.choices
         cell = replace(
             self.cell,
             impl=name,
@@ -62,7 +70,9 @@ class Task:
 
     def why_not_applicable(self) -> str | None:
         """Return the reason to skip this cell, whatever is installed, if there is one."""
-        cell, implementation, source = self.cell, self.implementation, self.source
+        cell, implementation, source = self.cell, self.code, self.source
+        if source and source.kind not in implementation.workloads:
+            return f"{cell.impl} cannot fit a {source.kind} workload"
         for asked, offered in (
             (cell.method, implementation.methods),
             (cell.mode, implementation.modes),
@@ -73,8 +83,6 @@ class Task:
                 return f"{cell.impl} has no {asked}, only {' and '.join(offered)}"
         if source is None:
             return None
-        if source.kind not in implementation.workloads:
-            return f"{cell.impl} cannot fit a {source.kind} workload"
         if cell.method not in source.methods:
             return f"{cell.study} has no {cell.method}, only {' and '.join(source.methods)}"
         return source.why_not_applicable(cell, implementation)

@@ -236,6 +236,7 @@ class Source:
         methods: How it can be fitted.
         seed, rows: Its defaults.
         options: Those of `STUDY_OPTIONS` that it accepts.
+        is_as_written: Whether its own code chooses its data and dtypes, as a `Workload` does.
     """
 
     kind: str
@@ -244,6 +245,7 @@ class Source:
     seed: int = 1
     rows: int = 1000
     options: Collection[str] = ()
+    is_as_written = False
 
     def oracle(self, cell: Cell, implementation: Implementation) -> Oracle:
         """Draw a cell's workload from its seed and rows, and return the oracle that holds it."""

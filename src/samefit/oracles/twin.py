@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from samefit.cell import Cell, kind_of
 from samefit.contract import Implementation, Outcome
@@ -25,10 +25,9 @@ from samefit.workload import WorkloadRequest
 
 DEFAULT_STEPS = 20
 SAME_STEPS, WIDENING = "same-steps", "float64"
-_TERMS = "first result", "first update", "last result", "whole update"
 # Against a stored run there is no twin for both, and rounding grows from step to step. So the ends
 # may differ by this many times the sum of the steps' limits.
-_GROWTH = 30
+GROWTH = 30
 _LEAST_LEAK_BYTES = 2**20
 
 
@@ -39,7 +38,8 @@ class TwinSource(Source):
     steps: int = DEFAULT_STEPS
 
     kind, summary = "model", "Your own model, judged by its float64 twin"
-    rows, options = 0, ("steps",)
+    rows, is_as_written = 0, True
+    options: ClassVar[Collection[str]] = ("steps",)  # type: ignore[misc]
 
     def oracle(self, cell: Cell, implementation: Implementation) -> Oracle:
         return TwinOracle(WorkloadRequest(self.steps))
@@ -56,7 +56,7 @@ class TwinSource(Source):
     def annotate(self, run: Run, result: CellResult, oracle: Oracle) -> CellResult:
         assert isinstance(oracle, TwinOracle)
         study = run.studies[result.study]
-        study.terms, study.workload = list(_TERMS), oracle.described
+        study.terms, study.workload = list(oracle.terms), oracle.described
         return result
 
 
@@ -75,7 +75,7 @@ class _Measured(NamedTuple):
         return self.error / self.limit if self.limit else math.inf
 
 
-class _JudgedStep(NamedTuple):
+class JudgedStep(NamedTuple):
     """The twin's report on a step. `result` and `weights` are names in `arrays`."""
 
     number: int
@@ -98,12 +98,14 @@ class TwinOracle(Oracle):
     """Holds the twin of one workload on one device, for all the sides and modes that it judges.
 
     Attributes:
+        terms: The names of the figures in a verdict's estimate.
         described: What the twin found the workload to be, once it has been started.
         verdicts: Of the answers so far, by their digests.
         repeatable: The cells whose fits have repeated to the bit.
     """
 
     name = "float64-twin"
+    terms: tuple[str, ...] = "first result", "first update", "last result", "whole update"
     workload: WorkloadRequest
     described: WorkloadRecord
     folder: Path
@@ -121,9 +123,11 @@ class TwinOracle(Oracle):
 
     def checker(self, fitter: Fitter, loaded: LoadedWorkload) -> Checker:
         with self._lock:
-            if not self._twin:
+            if not self.workload.start_hash:
                 self.folder = fitter.temporary_folder()
-                self._start_twin(fitter, self.start_file)
+                found = self._start_twin(fitter).call("describe", file=self.start_file)
+                self.workload.start_hash = found.pop("start_hash")
+                self.described = WorkloadRecord(**found)
         return TwinChecker(self, fitter, loaded)
 
     def summarise(self, verdict: Verdict, path: Array, precision: str = "full") -> Verdict:
@@ -140,27 +144,46 @@ class TwinOracle(Oracle):
 
     def judge(
         self, fitter: Fitter, step: int, before: str, after: str, traits: list[Any]
-    ) -> _JudgedStep:
+    ) -> JudgedStep:
         """Have the twin repeat a step, counted from 0, between two saved states."""
         reply = self.ask(fitter, "judge", step=step, before=before, after=after, traits=traits)
         arrays = {name: _Measured(*figures) for name, figures in reply.pop("arrays").items()}
-        return _JudgedStep(step + 1, arrays, **reply)
+        return JudgedStep(step + 1, arrays, **reply)
+
+    def verdict_of(self, cell: Cell, steps: list[JudgedStep], fit: dict[str, Any]) -> Verdict:
+        """Turn the twin's reports on a fit's steps into its verdict.
+
+        `fit` is the worker's own report, from `Stepper.finish`.
+        """
+        checks = [_check_steps(steps)]
+        if not_widened := sorted({name for step in steps for name in step.not_widened}):
+            detail = (
+                f"the twin could not widen {', '.join(not_widened)}. A fault in that would be in "
+                "the twin too, and would pass"
+            )
+            checks.append(Check(WIDENING, "skipped", detail))
+        first, results = steps[0], [step.arrays[step.result].limit for step in steps]
+        path = fit["path"][:, 0].tolist()
+        estimate = path[0], first.of_weights("update"), path[-1], fit["moved"]
+        tolerance = (
+            results[0],
+            first.of_weights("limit"),
+            GROWTH * sum(results),
+            GROWTH * sum(step.of_weights("limit") for step in steps),
+        )
+        return Verdict(tuple(checks), estimate, tolerance=tolerance)
 
     def ask(self, fitter: Fitter, method: str, **arguments: Any) -> dict[str, Any]:
         """Call a method of the worker's `Twin`, starting another if that one has ended."""
         with self._lock:
             if not (self._twin and self._twin.is_alive):
-                self._start_twin(fitter, file := self.new_file())
-                Path(file).unlink()
+                self._start_twin(fitter)
             assert self._twin
             return self._twin.call(method, **arguments)
 
-    def _start_twin(self, fitter: Fitter, file: str) -> None:
-        twin = fitter.twin().load(replace(self.workload, is_twin=True)).__enter__()
-        found = twin.call("describe", file=file)
-        start_hash = found.pop("start_hash")
-        self.workload.start_hash = self.workload.start_hash or start_hash
-        self._twin, self.described = twin, WorkloadRecord(**found)
+    def _start_twin(self, fitter: Fitter) -> LoadedWorkload:
+        self._twin = fitter.twin().load(replace(self.workload, is_twin=True)).__enter__()
+        return self._twin
 
 
 class TwinChecker(Checker):
@@ -260,7 +283,7 @@ class TwinChecker(Checker):
         if len(judged) == self._steps and not judged[-1].wrong:
             _require_decisive(judged)
         if judged and (judged[-1].wrong or digest not in oracle.verdicts):
-            oracle.verdicts[digest] = _verdict(judged, path, found["moved"])
+            oracle.verdicts[digest] = oracle.verdict_of(self.fitter.cell, judged, found)
         self._digests.add(digest)
         device = kind_of(self.fitter.cell.device)
         return Sample(seconds, Outcome(path, device, digest=digest), compiles)
@@ -284,27 +307,7 @@ class TwinChecker(Checker):
             )
 
 
-def _verdict(steps: list[_JudgedStep], path: Array, moved: float) -> Verdict:
-    """Turn the twin's reports on a fit's steps into its verdict."""
-    checks = [_check_steps(steps)]
-    if not_widened := sorted({name for step in steps for name in step.not_widened}):
-        detail = (
-            f"the twin could not widen {', '.join(not_widened)}. A fault in that would be in the "
-            "twin too, and would pass"
-        )
-        checks.append(Check(WIDENING, "skipped", detail))
-    first, results = steps[0], [step.arrays[step.result].limit for step in steps]
-    estimate = float(path[0, 0]), first.of_weights("update"), float(path[-1, 0]), moved
-    tolerance = (
-        results[0],
-        first.of_weights("limit"),
-        _GROWTH * sum(results),
-        _GROWTH * sum(step.of_weights("limit") for step in steps),
-    )
-    return Verdict(tuple(checks), estimate, tolerance=tolerance)
-
-
-def _check_steps(steps: list[_JudgedStep]) -> Check:
+def _check_steps(steps: list[JudgedStep]) -> Check:
     """Return the check of the array that came closest to its limit, or went furthest beyond it."""
     step, name = max(
         ((step, name) for step in steps for name in step.arrays),
@@ -335,7 +338,7 @@ def _check_steps(steps: list[_JudgedStep]) -> Check:
     return within_limits(SAME_STEPS, detail, measured, {"excess": 1})
 
 
-def _require_decisive(steps: list[_JudgedStep]) -> None:
+def _require_decisive(steps: list[JudgedStep]) -> None:
     """Raise CellError if steps that passed would also have with most updates missing."""
     if median(_smallest_faults(steps) or [0]) >= 1:
         raise CellError(
@@ -344,7 +347,7 @@ def _require_decisive(steps: list[_JudgedStep]) -> None:
         )
 
 
-def _smallest_faults(steps: list[_JudgedStep]) -> list[float]:
+def _smallest_faults(steps: list[JudgedStep]) -> list[float]:
     """Return, for each result and weight that changes, the least relative fault that would fail."""
     caught: dict[str, float] = {}
     for step in steps:

@@ -6,7 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
-from samefit.quantities import format_seconds
+from samefit.quantities import format_bytes, format_seconds
 from samefit.records.blocks import Block, Notes, Styled, Text, TextTable, Tone
 from samefit.records.history import Step
 from samefit.records.run import CellResult, Run, WorkloadRecord
@@ -82,15 +82,17 @@ def _workload_tables(run: Run) -> Iterator[Block]:
         work = "training steps" if workload.trains else "forward passes"
         heading = f"  {workload.steps:,} {work}, {workload.weights:,} weights"
         head = ["", "verdict", "step", "examples\na second", "compile", "peak\nmemory"]
-        rows = [_workload_row(result, workload) for result in group]
+        results = list(group)
+        head += ["catches\na fault of", *(["accuracy"] if any(r.accuracy for r in results) else [])]
         yield from ("", Styled((name, "strong"), heading))
-        yield TextTable([[*head, "catches\na fault of"], *rows])
-    if any(result.status == "passed" for result in cells):
-        yield ""
-        yield (
-            "A pass shows that each step agrees with the same code in float64. It cannot show that "
-            "the model is the one that you meant."
-        )
+        yield TextTable([head, *(_workload_row(result, workload) for result in results)])
+    if passed := [result for result in cells if result.status == "passed"]:
+        meaning = "A pass shows that each step agrees with the same code in float64."
+        if any(result.is_users_workload for result in passed):
+            meaning += " It cannot show that the model is the one that you meant."
+        if any(result.measured("same-losses") for result in passed):
+            meaning += " The frameworks that passed also agree on the loss at each step."
+        yield from ("", meaning)
 
 
 def _workload_row(result: CellResult, workload: WorkloadRecord) -> list[Text]:
@@ -98,21 +100,24 @@ def _workload_row(result: CellResult, workload: WorkloadRecord) -> list[Text]:
     verdict = Styled(
         ("passed in part", "warning") if is_partial else (result.status, TONES[result.status])
     )
-    row: list[Text] = [f"{result.mode} {result.device}", verdict]
+    impl = "" if result.is_users_workload else f"{result.impl} "
+    row: list[Text] = [f"{impl}{result.mode} {result.device}", verdict]
     if not (timing := result.timing):
         return row
     gpu = result.evidence.gpu if result.evidence else None
     memory = gpu.peak_memory_bytes if gpu else timing.peak_memory_bytes
     fault = result.checks[0].measured.get("smallest_fault")
+    disturbed = " (disturbed)" if result.is_disturbed else ""
     return [
         *row,
-        format_seconds(timing.steady / workload.steps),
+        format_seconds(timing.steady / workload.steps) + disturbed,
         f"{workload.examples / timing.steady:,.0f}",
         format_seconds(max(0, timing.first_fit - timing.steady)),
-        f"{memory / 2**20:,.0f} MiB" if memory else "",
+        format_bytes(memory) if memory else "",
         f"{np.format_float_positional(100 * fault, 2, fractional=False, trim='-')}%"
         if fault
         else "",
+        *([f"{result.accuracy:.3f}"] if result.accuracy else []),
     ]
 
 

@@ -96,7 +96,7 @@ class Summary:
     def label(self, cell: CellResult) -> str:
         """Name a cell within its study, by implementation and variant."""
         if cell.is_workload:
-            return f"{cell.mode} {cell.device}"
+            return " ".join(str(cell.cell).removeprefix(cell.study).split())
         return f"{cell.impl} {self.variant(cell)}"
 
     def rung(self, cell: CellResult) -> str:

@@ -15,7 +15,9 @@ equal values stay equal, as they do in a real kernel.
 
 import random
 import traceback
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from samefit.worker.wire import describe_places
 
@@ -68,9 +70,30 @@ class Rounding:
         """Draw which low bit, with the next one, gives the sign of each term's error."""
         return self._random.randrange(6)
 
-    def found_nan(self, operation: str) -> None:
-        """Note that an operation has just given NaN."""
-        stack = ((frame.filename, frame.lineno) for frame in traceback.extract_stack())
+    def found_nan(self, operation: str, stack: Sequence[tuple[str, object]] = ()) -> None:
+        """Note that an operation has just given NaN. `stack` is where it was traced, if it was."""
+        stack = stack or [(frame.filename, frame.lineno) for frame in traceback.extract_stack()]
         places = [place for place in describe_places(stack) if "-packages/" not in place]
         self.first_nan = "\n".join([f"it first comes out of {operation}", *places[-1:]])
         self.watches_for_nan = False
+
+
+def with_term_errors(given: Any, error: Any, bit: Any) -> Any:
+    """Return an input to a sum in float64, with a relative error in each term.
+
+    The array is NumPy's or JAX's. Each error's sign comes from two of the term's low bits, starting
+    at `bit`, so round numbers get none.
+    """
+    bits = given.view(f"i{given.dtype.itemsize}") >> bit
+    return given.astype("float64") * (1 + error * ((bits & 1) - (bits >> 1 & 1)))
+
+
+def with_result_errors(wide: Any, nearest: Any, *, error: Any = 0, overshoot: Any = 0) -> Any:
+    """Return a float64 result of NumPy or JAX, moved wherever it is not its `nearest` float.
+
+    `error` is relative to the result, and `overshoot` to the distance between the two.
+    """
+    library = wide.__array_namespace__()
+    missed = wide - nearest
+    missed = library.where(library.isfinite(missed), missed, 0)
+    return wide * (1 + error * library.sign(missed)) + overshoot * missed

@@ -2,9 +2,13 @@
 
 import gc
 import hashlib
+import os
+import pkgutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +23,19 @@ from samefit.worker.functions import FunctionBackend, load_function
 from samefit.worker.models import Arrays, Model, build
 from samefit.worker.twin import Twin, norm
 from samefit.worker.wire import Message
-from samefit.workload import WorkloadRequest
+from samefit.workload import NETWORKS_VARIABLE, WorkloadRequest
 
 
 def start_backend(*arguments: Any, pickled: Array | None = None, **setup: Any) -> Backend:
-    """Load the user's function, and return the backend that runs its workload."""
+    """Load the user's function or the built-in networks, and return the backend that runs them."""
+    if module := os.environ.get(NETWORKS_VARIABLE):
+        return NetworksBackend(
+            *arguments, function=partial(getattr, import_module(module)), **setup
+        )
     function = load_function(pickled)
     # If it imports PyTorch only when it is called, that would be too late to seed it.
     if "torch" in getattr(getattr(function, "__code__", None), "co_names", ()):
-        __import__("torch")
+        import_module("torch")
     return WorkloadBackend(*arguments, function=function, **setup)
 
 
@@ -41,7 +49,8 @@ class WorkloadBackend(FunctionBackend):
     def prepare(self, problem: Any, cell: Cell) -> Fit:
         assert isinstance(problem, WorkloadRequest)
         self._latest.clear()
-        model = build(self.function, steps=problem.steps, seed=cell.seed, device=self.device)
+        function = self._function_for(problem)
+        model = build(function, steps=problem.steps, seed=cell.seed, device=self.device)
         if problem.is_twin:
             return Twin(model)
         model.draw_as_eager()
@@ -53,6 +62,20 @@ class WorkloadBackend(FunctionBackend):
     def peak_device_memory(self) -> int | None:
         memory = self._latest[0].device_memory()
         return memory[1] if memory else None
+
+    def _function_for(self, request: WorkloadRequest) -> Callable[[], Any]:
+        return self.function
+
+
+class NetworksBackend(WorkloadBackend):
+    """Builds the built-in networks. Its `function` takes one's name, and returns its function."""
+
+    def devices(self) -> list[str]:
+        has_gpu = pkgutil.resolve_name("samefit_runtime.models:framework_sees_gpu")()
+        return ["cpu", "gpu"] if has_gpu else ["cpu"]
+
+    def _function_for(self, request: WorkloadRequest) -> Callable[[], Any]:
+        return partial(self.function(request.network), request.scale)
 
 
 class Stepper:
@@ -69,6 +92,7 @@ class Stepper:
         self._returned: list[Any] = []
         self._last_results: Arrays = {}
         self._path: list[float] = []
+        self._scalars: list[list[float]] = []
         self._digest = hashlib.sha256()
 
     def adopt(self, file: str) -> Message:
@@ -100,7 +124,7 @@ class Stepper:
     def reset(self) -> Message:
         """Go back to the starting state, and put fresh copies of the batches on the device."""
         self._batches, self._returned, self._path, self._last_results = [], [], [], {}
-        self._digest = hashlib.sha256()
+        self._scalars, self._digest = [], hashlib.sha256()
         self._model.load(self._start)
         for restore in self._rest:
             restore()
@@ -129,7 +153,10 @@ class Stepper:
         return {"seconds": seconds, "compiles": compiles, "traits": model.traits()}
 
     def finish(self) -> Message:
-        """Report the fit's losses, a hash of all that it gave, and how far the weights moved."""
+        """Report the fit's losses, a hash of all that it gave, and how far the weights moved.
+
+        `scalars` has every single number that each step returned, such as its loss and accuracy.
+        """
         model = self._model
         self._collect()
         for array in model.arrays().values():
@@ -141,6 +168,7 @@ class Stepper:
         ]
         return {
             "path": np.array(self._path)[:, None],
+            "scalars": self._scalars,
             "digest": self._digest.hexdigest(),
             "moved": float(np.linalg.norm(moved)),
         }
@@ -171,6 +199,7 @@ class Stepper:
                 self._digest.update(_bytes_of(array))
             first = next(iter(results.values()))
             self._path.append(float(first.item()) if first.size == 1 else norm(first))
+            self._scalars.append([float(e.item().real) for e in results.values() if e.size == 1])
             self._last_results = results
         self._returned = []
 

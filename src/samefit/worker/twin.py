@@ -14,6 +14,7 @@ import numpy as np
 from samefit.contract import Outcome
 from samefit.errors import CellError
 from samefit.hypothesis import Array
+from samefit.quantities import format_bytes
 from samefit.worker import probes, wire
 from samefit.worker.models import LOSS, OUTPUT, Arrays, Model, Traits, place_of
 from samefit.worker.rounding import MARGIN, Rounding
@@ -29,12 +30,14 @@ _MOST_REPLAYS = 16
 # The memory that the twin and the side's saved state take together, in copies of the weights.
 _COPIES = {"training": 14, "forward": 3}
 _CHUNK = 2**16
+_LEAST_FLOAT32_SQUARE = 1e-28  # In a smaller sum of squares, terms that underflow could matter.
 
 
 class _Exact(NamedTuple):
     """One array, as the exact run left it.
 
     Attributes:
+        values: Perhaps the model's own memory, which its next run overwrites.
         update: The size of what the step did to it.
         floor: The part of its limit that needs no replay.
     """
@@ -50,6 +53,7 @@ class Twin:
     def __init__(self, model: Model) -> None:
         self._model = model
         _require_memory(model)
+        probes.keep_freed_memory()
         # By step: the state that is not arrays, and the arrays that a side does not have.
         self._rest = {0: model.remember_rest()}
         self._own_arrays: dict[int, Arrays] = {}
@@ -98,7 +102,9 @@ class Twin:
         rounding = Rounding()
         exact, results = self._exact_run(step, start, rounding)
         lacking = {name for name in exact if name.startswith("state") and name not in found}
-        self._own_arrays.setdefault(step + 1, {}).update({n: exact[n].values for n in lacking})
+        self._own_arrays.setdefault(step + 1, {}).update(
+            {n: exact[n].values.copy() for n in lacking}
+        )
         # An optimiser's state or a gradient may be kept in another way, but not a result.
         required = {*results, *self._model.weights()}
         errors = {
@@ -156,7 +162,7 @@ class Twin:
         results = [name for name in found if name not in state]
         exact = {}
         for name, array in found.items():
-            values = model.to_host(array).copy()
+            values = model.to_host(array)
             size = norm(values)
             update = min(size, _distance_from_start(values, start, name))
             floor = (
@@ -185,6 +191,7 @@ class Twin:
 
         # The first step is always replayed, so that a pass can say what it is worth.
         beyond = [name for name in errors if not (least and errors[name] <= limit(name))]
+        kept = {name: exact[name].values.copy() for name in errors if beyond}
         for replay in range(1, _MOST_REPLAYS + 1):
             if not beyond or (math.inf in (errors[name] for name in beyond) and replay > 2):
                 break
@@ -194,8 +201,7 @@ class Twin:
             found = self._run(step, start, Rounding(step * _MOST_REPLAYS + replay, is_amplified))
             # Later replays widen only the limits that need it.
             for name in errors if replay == 1 else beyond:
-                values = exact[name].values
-                drift = norm(values, model.to_host(found[name])) if name in found else math.inf
+                drift = norm(kept[name], model.to_host(found[name])) if name in found else math.inf
                 drift /= MARGIN if is_amplified else 1
                 # A replay that overflows can excuse an overflow, and nothing else.
                 if math.isinf(drift) and not math.isinf(errors[name]):
@@ -254,10 +260,18 @@ def norm(values: Array, other: Array | None = None) -> float:
     ours, total = values.reshape(-1), 0.0
     theirs = None if other is None else other.reshape(-1)
     wide = np.complex128 if np.iscomplexobj(values) else np.float64
+    is_float32_pair = other is not None and values.dtype == other.dtype == np.float32
     # In chunks that stay in the cache, as a float64 copy of a large array costs more than its norm.
     with np.errstate(all="ignore"):
         for first in range(0, len(ours), _CHUNK):
             chunk = slice(first, first + _CHUNK)
+            if is_float32_pair:
+                gaps = ours[chunk] - theirs[chunk]  # type: ignore[index]
+                if _LEAST_FLOAT32_SQUARE < (square := float(gaps @ gaps)) < math.inf:
+                    total += square
+                    continue
+                if not gaps.any():
+                    continue
             gaps = ours[chunk].astype(wide)
             if theirs is not None:
                 gaps -= theirs[chunk]
@@ -283,7 +297,7 @@ def _require_memory(model: Model) -> None:
     needed = copies * sum(model.to_host(array).nbytes for array in model.weights().values())
     if needed > (available := probes.available_memory()):
         raise CellError(
-            f"checking this model needs about {needed / 2**30:.1f} GiB, and only "
-            f"{available / 2**30:.1f} GiB is free. Build it with fewer layers, which runs the same "
+            f"checking this model needs about {format_bytes(needed)}, and only "
+            f"{format_bytes(available)} is free. Build it with fewer layers, which runs the same "
             "kernels, or leave out `step` to check its forward pass alone"
         )

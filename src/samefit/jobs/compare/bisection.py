@@ -51,6 +51,7 @@ def bisect(
     depth: Number | None = None,
     prior_sd: Number | None = None,
     steps: Number | None = None,
+    scale: Number | None = None,
     out: Location | None = DEFAULT_OUT,
     threads: Number | None = None,
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
@@ -86,6 +87,7 @@ def bisect(
         depth: The layers of the study `chain`.
         prior_sd: The width of the priors of bayes.
         steps: How many of a workload's batches to take. The default is 20.
+        scale: Multiplies the width and batch size of convnet, transformer and lstm.
         out: The folder in which the result is stored. With None, nothing is.
         threads: For each framework. The default is every usable core.
         timeout: Seconds for any one import, load or fit.
@@ -114,7 +116,7 @@ def bisect(
         return Bisection(name, overall)
     finding, culprit = found
     narrowed = options | _options_for(culprit)
-    code = "studies" if culprit.is_workload else "impl"  # It may be a Python object.
+    code = "studies" if culprit.is_users_workload else "impl"  # It may be a Python object.
     narrowed[code] = by_label(options.get(code, ())).get(culprit.impl, culprit.impl)
     progress(f"listing the releases of {name}")
     between = releases_between(name, min(ends), max(ends))
@@ -198,15 +200,14 @@ def _main_change(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
 
 def _options_for(cell: ComparedCell) -> dict[str, Any]:
     """Return the options of `compare` that select this cell alone."""
-    keys = "impl", "method", "mode", "device", "dtype", "rows", "seed"
-    if cell.is_workload:
-        return {
-            "studies": [cell.study],
-            "mode": cell.mode,
-            "device": cell.device,
-            "seed": cell.seed,
-        }
-    return {"studies": [cell.study], **{key: getattr(cell, key) for key in keys}}
+    chosen = {key: getattr(cell, key) for key in ("impl", "method", "dtype", "rows")}
+    if cell.is_workload:  # Its own code decides these, even if other studies were given them.
+        chosen = dict.fromkeys(chosen) | {"impl": None if cell.is_users_workload else cell.impl}
+    return (
+        chosen
+        | {key: getattr(cell, key) for key in ("mode", "device", "seed")}
+        | {"studies": [cell.study]}
+    )
 
 
 def _judge_release(

@@ -280,6 +280,8 @@ class PairedCell:
         if len({self._session.oracle(task) for task in tasks}) == 1:
             # One oracle has passed every step of both, so it is rounding that has grown.
             return {"answer": "same"}
+        if self.cell.is_workload:  # Each has its own twin, and their losses were compared.
+            return {"answer": "same"}
         return {
             "reason": "each side is right by its own documented formula, but those differ; "
             "`samefit diff` with the same sides and options says how"
