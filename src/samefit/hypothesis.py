@@ -76,6 +76,20 @@ class Hypothesis:
             raise ValueError("a hypothesis needs at least one layer")
 
     @classmethod
+    def of_family(
+        cls,
+        family: str,
+        features: int,
+        classes: int,
+        hidden: Sequence[int] = (),
+        activation: str = "tanh",
+    ) -> Self:
+        """Build the generalised linear model of a family, after `hidden` layers of these widths."""
+        last = Layer(classes if family == "multinomial" else 1)
+        layers = (*(Layer(units, activation) for units in hidden), last)
+        return cls(features, layers, LIKELIHOOD_OF_FAMILY[family])
+
+    @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         """Rebuild a hypothesis from the fields that `dataclasses.asdict` gave."""
         layers = tuple(Layer(**layer) for layer in fields["layers"])

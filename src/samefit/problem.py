@@ -50,6 +50,19 @@ class Problem(BaseWorkload):
     seed: int = 0
     in_stretches: bool = False
 
+    @classmethod
+    def without_batches(
+        cls, hypothesis: Hypothesis, x: Array, y: Array, start: Array, **others: Any
+    ) -> Self:
+        """Return a problem for `mle` or `bayes`, which follow no recipe and no batch order."""
+        no_order = np.empty((0, len(y)), np.int32)
+        return cls(hypothesis, Recipe(0.0, len(y), 0), x, y, start, no_order, **others)
+
+    @property
+    def data(self) -> Data:
+        """The features and the response together."""
+        return Data(self.x, self.y)
+
     @property
     def weights(self) -> list[Array]:
         """The starting weights, unpacked."""

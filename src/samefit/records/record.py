@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from samefit.cell import Status, is_python_object
-from samefit.errors import ExitStatus
+from samefit.errors import CellError, ExitStatus, NotApplicableError
 
 FORMAT = 1
 
@@ -109,6 +109,11 @@ def as_json_data(value: Any) -> Any:
 def _stored_fields(value: Any) -> dict[str, Any]:
     stored = (each.name for each in fields(value) if each.metadata.get("stored", True))
     return {name: as_json_data(getattr(value, name)) for name in stored}
+
+
+def status_after(error: CellError | NotApplicableError) -> Status:
+    """Return the status of a cell that raised this in place of an answer."""
+    return "error" if isinstance(error, CellError) else "skipped"
 
 
 def outcome_of(statuses: Collection[Status], *, complete: bool = True) -> ExitStatus:

@@ -5,7 +5,7 @@ A Bayesian fit has charts of its posterior instead.
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -49,11 +49,9 @@ def _figures(fit: Fit) -> Iterator[Figure]:
     quantity = "probability" if fit.classes else sample.response.name
     models = {"": logits} | ({"network: ": fit.network.logits(sample.x)} if fit.network else {})
     lines = [
-        line
+        Line(model + bins.name, bins.x, bins.observed, "points")
         for model, model_logits in models.items()
-        for line in _lines(
-            scores.binned(sample.response, model_logits, None), "observed", "points", model
-        )
+        for bins in scores.binned(sample.response, model_logits, None)
     ]
     ends = [min(min(line.x) for line in lines), max(max(line.x) for line in lines)]
     lines.append(Line.of("perfect", ends, ends, "dashes"))
@@ -63,22 +61,18 @@ def _figures(fit: Fit) -> Iterator[Figure]:
     for term in np.argsort(-strengths)[:_MAX_TERMS_DRAWN]:
         lines = []
         for model, model_logits in models.items():
-            bins = scores.binned(sample.response, model_logits, sample.x[:, term], _BINS)
-            lines += _lines(bins, "fitted", "dashes" if model else "line", model)
-        lines += _lines(bins, "observed", "points")
+            by_class = list(scores.binned(sample.response, model_logits, sample.x[:, term], _BINS))
+            lines += [
+                Line(model + bins.name, bins.x, bins.fitted, "dashes" if model else "line")
+                for bins in by_class
+            ]
+        lines += [Line(bins.name, bins.x, bins.observed, "points") for bins in by_class]
         yield Figure(
             f"The fit along {sample.terms[term]}; dots are observed",
             sample.terms[term],
             quantity,
             lines,
         )
-
-
-def _lines(bins: list[dict[str, Any]], key: str, kind: Any, model: str = "") -> Iterator[Line]:
-    """Yield a line for each class, through the bins' "observed" or "fitted" values."""
-    for name, group in groupby(bins, lambda row: row["class"]):
-        x, y = zip(*((row["x"], row[key]) for row in group), strict=True)
-        yield Line(model + name, list(x), list(y), kind)
 
 
 def _odds_ratios(fit: Fit) -> Chart | None:

@@ -16,11 +16,11 @@ from samefit.errors import CellError, NotApplicableError, UsageError
 from samefit.hypothesis import Hypothesis
 from samefit.oracles.dense.reference.symmetry import weights_of
 from samefit.problem import Problem
-from samefit.recipe import Recipe
+from samefit.records.record import status_after
 from samefit.tables.arrays import Array
 from samefit.tables.families import GAUSSIAN
 from samefit.tables.glm import TOLERANCE
-from samefit.tables.network import hypothesis_for
+from samefit.tables.network import Network
 from samefit.tables.response import Response
 from samefit.tables.result import Fit
 
@@ -56,7 +56,7 @@ def fit_in_each(fit: Fit, impl: str | Iterable[str], progress: Progress) -> tupl
         )
     implementations = {name: registry.load_implementation(name) for name in names}
     try:
-        target = _of_network(fit) if fit.network else _of_plain_model(fit)
+        target = _of_network(fit.network) if fit.network else _of_plain_model(fit)
     except NotApplicableError as reason:
         return tuple(Agreement(name, "skipped", reason=str(reason)) for name in names)
     cell = Cell("the table", "", "mle", "stock", "cpu", "float64", len(target.problem.y), seed=0)
@@ -76,10 +76,8 @@ def _agreement(runner: Runner, target: _Target, progress: Progress) -> Agreement
     progress(f"fitting in {cell.impl}")
     try:
         [weights] = runner.fit_once(problem)
-    except NotApplicableError as reason:
-        return Agreement(cell.impl, "skipped", reason=str(reason))
-    except CellError as error:
-        return Agreement(cell.impl, "error", reason=str(error))
+    except (CellError, NotApplicableError) as error:
+        return Agreement(cell.impl, status_after(error), reason=str(error))
     errors = np.linalg.norm(target.root, axis=1)
     gaps = np.abs(weights[problem.hypothesis.identified] - target.estimate)
     # An exact gaussian fit has no standard errors, but still has rounding.
@@ -102,14 +100,12 @@ def _of_plain_model(fit: Fit) -> _Target:
         estimate[0] = 0
         estimate, root = estimate / unit, root / unit
     x = design.x @ design.to_x[1:, 1:] + design.to_x[0, 1:]
-    hypothesis = hypothesis_for(design.size - 1, (), response)
+    hypothesis = Hypothesis.of_family(fit.family, design.size - 1, len(fit.classes))
     problem = _problem(hypothesis, x, response, np.zeros(hypothesis.size), optimum.penalty)
     return _Target(problem, estimate, root)
 
 
-def _of_network(fit: Fit) -> _Target:
-    network = fit.network
-    assert network is not None
+def _of_network(network: Network) -> _Target:
     assert network.root is not None
     noise = np.random.RandomState(0).standard_normal(len(network.estimate))
     near = network.estimate + _NETWORK_START * network.root @ noise / np.linalg.norm(noise)
@@ -136,5 +132,4 @@ def _problem(
         places = np.repeat(np.arange(counts.size), np.rint(counts).astype(int).ravel())
         labels, rows = np.divmod(np.random.RandomState(0).permutation(places), len(x))
         x, y = x[rows], labels.astype(np.int32) if response.classes else y[rows]
-    no_order = np.empty((0, len(y)), np.int32)
-    return Problem(hypothesis, Recipe(0.0, len(y), 0), x, y, start, no_order, penalty)
+    return Problem.without_batches(hypothesis, x, y, start, penalty=penalty)

@@ -13,27 +13,27 @@ from samefit.engine.selection import checked_devices
 from samefit.engine.session import Session
 from samefit.engine.task import Task
 from samefit.errors import CellError, ExitStatus, TableError, UsageError
+from samefit.hypothesis import Hypothesis
 from samefit.oracles.dense.posterior import PosteriorOracle, with_prior
 from samefit.posterior import PRIOR_SD, Posterior, notes_on_prior
 from samefit.problem import Problem
-from samefit.quantities import MAX_SEED, Number, real_number, whole_number
-from samefit.recipe import Recipe
-from samefit.records.blocks import Block, TextTable, as_html, as_text
+from samefit.quantities import MAX_SEED, Number, whole_number
+from samefit.recipe import checked_changes
+from samefit.records.blocks import Block, TextTable
 from samefit.records.record import as_json_data
 from samefit.records.run import Verdict
 from samefit.tables import scores
 from samefit.tables.arrays import Array, blocks
 from samefit.tables.design import Design, design_of
 from samefit.tables.families import BINOMIAL
-from samefit.tables.network import hypothesis_for
-from samefit.tables.result import predictions_of
+from samefit.tables.result import FittedModel
 from samefit.tables.sample import Sample
 
 _DRAWS_FOR_PREDICTIONS = 1000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class BayesianFit:
+class BayesianFit(FittedModel):
     """`estimate` and `std_error` are posterior means and sds. `draws` is (terms, chains, draws)."""
 
     sample: Sample
@@ -65,7 +65,7 @@ class BayesianFit:
         return ExitStatus.WRONG_ANSWER if self.verdict.failure else ExitStatus.OK
 
     def logits_at(self, x: Array) -> Array:
-        """Of the posterior mean of each row's probability."""
+        """Return the logits of each row's probability, averaged over the posterior."""
         pooled = self.draws.reshape(len(self.draws), -1)
         some, logits = (
             pooled[:, :: pooled.shape[1] // _DRAWS_FOR_PREDICTIONS],
@@ -76,12 +76,6 @@ class BayesianFit:
                 chances = BINOMIAL.means(some[0] + x[rows] @ some[1:]).mean(axis=1)
                 logits[0, rows] = np.log(chances / (1 - chances)).clip(-700, 700)
         return logits
-
-    def predict(self, data: Any) -> Any:
-        """As `Fit.predict` does, with each probability averaged over the posterior."""
-        return predictions_of(
-            self.logits_at(self.sample.encode(data)), data, self.sample, self.threshold
-        )
 
     @cached_property
     def scores(self) -> dict[str, float]:
@@ -129,12 +123,6 @@ class BayesianFit:
             }
         )
 
-    def __repr__(self) -> str:
-        return as_text(self.blocks())
-
-    def _repr_html_(self) -> str:
-        return as_html(self.blocks())
-
 
 def sample_posterior(
     sample: Sample,
@@ -146,14 +134,14 @@ def sample_posterior(
     device: str,
     progress: Progress,
 ) -> BayesianFit:
-    prior_sd = PRIOR_SD if prior_sd is None else real_number("prior sd", prior_sd, 1e-12, 1e12)
+    width = checked_changes({"prior_sd": prior_sd}).get("prior_sd", PRIOR_SD)
     if sample.response.family is not BINOMIAL:
         raise UsageError(
             f"bayes is for a binomial response, and {sample.response.name} is "
             f"{sample.response.family.name}."
         )
     design = design_of(sample, exact=True)
-    if aliased := [sample.terms[it] for it in range(len(sample.terms)) if it not in design.kept]:
+    if aliased := design.aliased_among(sample.terms):
         raise TableError(
             f"earlier terms determine {', '.join(aliased)}, so only the prior could tell them "
             "apart; leave it out.",
@@ -163,7 +151,7 @@ def sample_posterior(
     if not design.intercept:
         raise UsageError("bayes needs the formula's intercept.")
     problem = with_prior(
-        _problem(sample, design), design.to_terms, prior_sd, whole_number("seed", seed, 0, MAX_SEED)
+        _problem(sample, design), design.to_terms, width, whole_number("seed", seed, 0, MAX_SEED)
     )
     progress("sampling in jax")
     device, *more = checked_devices(device)
@@ -178,22 +166,14 @@ def sample_posterior(
     verdict = PosteriorOracle(problem, design.to_terms).check(outcome.path, outcome.divergences)
     if verdict.posterior is None:
         raise CellError(str(verdict.failure))
-    draws = verdict.draws
-    notes = notes_on_prior(draws, prior_sd, sample.all_terms)
+    notes = notes_on_prior(verdict.draws, width, sample.all_terms)
     sample = sample._replace(notes=(*sample.notes, *notes))
-    return BayesianFit(sample, formula, prior_sd, threshold, verdict, verdict.posterior, draws)
+    return BayesianFit(sample, formula, width, threshold, verdict, verdict.posterior, verdict.draws)
 
 
 def _problem(sample: Sample, design: Design) -> Problem:
     response = sample.response
-    hypothesis, rows = hypothesis_for(design.size - 1, (), response), len(response.y)
-    start, no_order = np.zeros(hypothesis.size), np.empty((0, rows), np.int32)
-    return Problem(
-        hypothesis,
-        Recipe(0.0, rows, 0),
-        design.x,
-        response.counts(1),
-        start,
-        no_order,
-        trials=response.weights,
+    hypothesis = Hypothesis.of_family("binomial", design.size - 1, classes=2)
+    return Problem.without_batches(
+        hypothesis, design.x, response.counts(1), np.zeros(hypothesis.size), trials=response.weights
     )

@@ -186,8 +186,7 @@ def gaps_of_unused(table: Table, name: str) -> Array:
 
 def places_and_labels(column: Any) -> tuple[Array, list[Any] | None]:
     """Return numbers; or each row's place among the labels that occur, with NaN for a gap."""
-    frame = pd.Series(column).set_axis(range(1, len(column) + 1)).to_frame("y")
-    column = tidy(Table(frame, len(frame), given_decimal="."), "y")
+    column = tidy(Table.of(pd.Series(column).to_frame("y"), given_decimal="."), "y")
     if column.dtype == float:
         return column.to_numpy(), None
     levels = column.astype("category").cat.remove_unused_categories().cat

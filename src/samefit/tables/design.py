@@ -43,6 +43,11 @@ class Design(NamedTuple):
         """Takes theta to the coefficients that users see."""
         return _unstandardised(self.to_standard, self.centres, self.scales, self.intercept)
 
+    def aliased_among(self, terms: list[str]) -> list[str]:
+        """Return those of the sample's terms that earlier ones determine, which are not `kept`."""
+        kept = set(self.kept.tolist())
+        return [term for place, term in enumerate(terms) if place not in kept]
+
     def standardise(self, x: Array) -> Array:
         """The kept terms of some rows of the sample's terms."""
         return (x[:, self.kept] - self.centres) / self.scales

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,7 +34,7 @@ def document_of(fit: Fit) -> dict[str, Any]:
             "baseline": next(iter(fit.classes), None),
             "r_default_iterations": fit.optimum.r_iterations,
             "optimum_distance": fit.optimum.distance,
-            "holdout": fit.holdout and asdict(fit.holdout),
+            "holdout": fit.holdout,
             "network": network
             and {
                 "hidden": [layer.units for layer in network.hypothesis.layers[:-1]],
@@ -43,7 +42,7 @@ def document_of(fit: Fit) -> dict[str, Any]:
                 "estimate": network.estimate.tolist(),
                 "optimum_distance": network.distance,
             },
-            "agreement": [asdict(it) for it in fit.agreement],
+            "agreement": fit.agreement,
         }
     )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from samefit.errors import UsageError
 
@@ -121,6 +121,7 @@ class Dot:
 
 
 Node = Name | Literal | Call | Prefixed | Chain | Parenthesised | Dot
+_Kind = TypeVar("_Kind")
 
 
 def parse(text: str) -> tuple[Node, Node]:
@@ -135,9 +136,10 @@ def label_of(node: Node) -> str:
     return node.name if isinstance(node, Name) else str(node)
 
 
-def walk(node: Node) -> Iterator[Node]:
-    """Yield a node and all those inside it, from left to right."""
-    yield node
+def find_all(kind: type[_Kind], node: Node) -> Iterator[_Kind]:
+    """Yield every node of one kind, of this one and all those inside it, from left to right."""
+    if isinstance(node, kind):
+        yield node
     inside: list[Node] = []
     match node:
         case Call(_, arguments, keywords):
@@ -147,7 +149,7 @@ def walk(node: Node) -> Iterator[Node]:
         case Prefixed(_, inner) | Parenthesised(inner):
             inside = [inner]
     for child in inside:
-        yield from walk(child)
+        yield from find_all(kind, child)
 
 
 class _Parser:

@@ -17,7 +17,7 @@ from samefit.tables.formula import Call, Chain, Name, Node, label_of
 from samefit.tables.non_data import refuse_label_rows, refuse_totals
 from samefit.tables.reading import read_table
 from samefit.tables.sample import Sample, require_finite, require_rows, rows_with_weight
-from samefit.tables.table import Table, numbered
+from samefit.tables.table import Table
 from samefit.tables.terms import Terms
 from samefit.tables.variables import Basis, Categories, Evaluator, Numbers, Value, gaps_in
 
@@ -111,8 +111,7 @@ class _Encoder:
         columns = {name: cells.tidy_like(table, name, kind) for name, kind in self.kinds.items()}
         nodes, row_numbers = list(self.variables.values()), table.frame.index.to_numpy()
         values = self.evaluator.values_of(nodes, columns)
-        gaps = {name: column.isna().to_numpy() for name, column in columns.items()}
-        complete = _complete_rows(dict(zip(nodes, values, strict=True)), gaps, row_numbers)
+        complete = _complete_rows(dict(zip(nodes, values, strict=True)), columns, row_numbers)
         by_place, rows = dict(zip(self.variables, values, strict=True)), np.flatnonzero(complete)
         x = np.full((table.rows, len(self.terms.names)), np.nan)
         x[row_numbers[rows] - 1] = self.terms.matrix(by_place, rows, row_numbers[rows])
@@ -139,13 +138,12 @@ def _table_of(data: Any, names: list[str], **options: Any) -> Table:
         raise UsageError(
             f"the data should be a frame, a dict of columns or a path ({error})."
         ) from None
-    frame = numbered(frame.set_axis(list(map(str, frame.columns)), axis=1))
-    return Table(frame, len(frame), given_decimal=options.get("decimal") or ".")
+    frame = frame.set_axis(list(map(str, frame.columns)), axis=1)
+    return Table.of(frame, options.get("decimal") or ".")
 
 
 def _names_in(nodes: list[Node]) -> Counter[str]:
-    inside = (each for node in nodes for each in formula.walk(node))
-    return Counter(each.name for each in inside if isinstance(each, Name))
+    return Counter(each.name for node in nodes for each in formula.find_all(Name, node))
 
 
 def _names_after_a_minus(right: Node) -> list[str]:
@@ -160,7 +158,7 @@ def _expand_on(table: Table, left: Node, right: Node, weights_column: list[str])
 
     def dot() -> list[str]:
         free = [name for name in headings if name not in reserved]
-        for call in (node for node in formula.walk(left) if isinstance(node, Call)):
+        for call in formula.find_all(Call, left):
             if call.function in free:
                 raise TableError(
                     f"R would leave the column {call.function} out of the dot, as the response "
@@ -203,9 +201,8 @@ def _rows_to_fit(
     responses: dict[Node, Value],
 ) -> tuple[Array, list[str]]:
     """Mark the rows that have no gap and some weight, with notes on why the others went."""
-    gaps = {name: column.isna().to_numpy() for name, column in columns.items()}
-    complete = _complete_rows(values, gaps, table.frame.index.to_numpy())
-    lacking, notes = [name for name, missing in gaps.items() if missing.any()], []
+    complete = _complete_rows(values, columns, table.frame.index.to_numpy())
+    lacking, notes = [name for name, column in columns.items() if column.hasnans], []
     for name in unused:
         if (complete & (missing := cells.gaps_of_unused(table, name))).any():
             complete &= ~missing
@@ -234,17 +231,17 @@ def _rows_to_fit(
     return kept, notes
 
 
-def _complete_rows(values: dict[Node, Value], gaps: dict[str, Array], row_numbers: Array) -> Array:
-    """Mark the rows in which every variable has a value. `gaps` are those of the table's columns.
+def _complete_rows(values: dict[Node, Value], columns: dict[str, Any], row_numbers: Array) -> Array:
+    """Mark the rows in which every variable has a value. `columns` are the table's, tidied.
 
     R would also drop a row whose `log(x)` is not a number. That loses data silently, so it is
     refused, unless a real gap drops the row anyway.
     """
     dropped, undefined = np.zeros(len(row_numbers), bool), []
     for node, value in values.items():
-        missing, names = gaps_in(value), variables.columns_in(node, gaps)
+        missing, names = gaps_in(value), variables.columns_in(node, columns)
         if missing.any():
-            explained = np.any([gaps[name] for name in names], axis=0)
+            explained = np.any([columns[name].isna().to_numpy() for name in names], axis=0)
             dropped |= missing & explained
             undefined.append((node, names, missing & ~explained))
     for node, names, rows in undefined:

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from scipy.optimize import minimize
 
 from samefit.errors import CellError, TableError
-from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Hypothesis, Layer
+from samefit.hypothesis import Hypothesis
 from samefit.oracles.dense.reference import network
 from samefit.oracles.dense.reference.symmetry import estimate_of, weights_of
 from samefit.problem import starting_weights
@@ -25,12 +25,6 @@ from samefit.tables.response import Response
 from samefit.tables.sample import MAX_COEFFICIENTS, Sample
 
 _STEPS_IN_A_ROUND, _MAX_ROUNDS = 40, 200
-
-
-def hypothesis_for(features: int, hidden: tuple[int, ...], response: Response) -> Hypothesis:
-    outputs = len(response.classes) if response.family is MULTINOMIAL else 1
-    layers = (*(Layer(units, "tanh") for units in hidden), Layer(outputs))
-    return Hypothesis(features, layers, LIKELIHOOD_OF_FAMILY[response.family.name])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +53,9 @@ class Network:
 
     def logits(self, x: Array) -> Array:
         """Of rows of the sample's terms."""
-        return self.origin + self.unit * self._logits(self.estimate, self.design.standardise(x))
+        weights = weights_of(self.hypothesis, self.estimate)
+        outputs = network.outputs(self.hypothesis, weights, self.design.standardise(x))
+        return self.origin + self.unit * outputs[-self.response.outputs :]
 
     def loss_and_gradient(self, estimate: Array) -> tuple[float, Array]:
         arrays = self.hypothesis.unpack(weights_of(self.hypothesis, estimate))
@@ -91,10 +87,6 @@ class Network:
         distance = total * np.linalg.norm(self.loss_and_gradient(self.estimate)[1] @ root)
         return replace(self, root=root, distance=float(distance))
 
-    def _logits(self, estimate: Array, x: Array) -> Array:
-        weights = weights_of(self.hypothesis, estimate)
-        return network.outputs(self.hypothesis, weights, x)[-self.response.outputs :]
-
 
 def fit_network(
     sample: Sample, design: Design, hidden: tuple[int, ...], l2: float, seed: int
@@ -102,7 +94,9 @@ def fit_network(
     response, origin, unit = sample.response, 0.0, 1.0
     if not len(design.kept):
         raise TableError("a network needs a column that varies.")
-    hypothesis = hypothesis_for(len(design.kept), hidden, response)
+    hypothesis = Hypothesis.of_family(
+        response.family.name, len(design.kept), len(response.classes), hidden
+    )
     if hypothesis.size > MAX_COEFFICIENTS:
         raise TableError(
             f"the network would have {hypothesis.size:,} weights, and the limit is "

@@ -9,7 +9,7 @@ import pyarrow.parquet
 from samefit.errors import TableError, UsageError
 from samefit.tables.delimited import read_delimited
 from samefit.tables.non_data import drop_blank_and_closing_rows
-from samefit.tables.table import MAX_LINES_ABOVE_HEADER, Table, frame_of, header_among, numbered
+from samefit.tables.table import MAX_LINES_ABOVE_HEADER, Table, frame_of, header_among
 
 PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 
@@ -60,7 +60,7 @@ def _read_parquet(file: Path) -> Table:
         if column["pandas_type"] == "categorical" and column["name"] in frame
     }
     frame = frame.astype(dict.fromkeys(frame.select_dtypes("category"), object) | meant)
-    return Table(numbered(frame), len(frame), given_decimal=".")
+    return Table.of(frame, given_decimal=".")
 
 
 def _read_workbook(file: Path, names: set[str], sheet: str | None) -> Table:
@@ -87,4 +87,4 @@ def _read_workbook(file: Path, names: set[str], sheet: str | None) -> Table:
     if cells.empty:
         raise TableError(f"{file} has no rows.", "no rows")
     frame = cells[line + 1 :].set_axis(cells.iloc[line].fillna("").astype(str), axis=1)
-    return Table(numbered(frame), len(frame))
+    return Table.of(frame)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from samefit.tables.arrays import Array
 from samefit.tables.families import BINOMIAL, GAUSSIAN, MULTINOMIAL, probabilities
 
 if TYPE_CHECKING:
+    from samefit.records.blocks import Block
     from samefit.tables.agreement import Agreement
     from samefit.tables.glm import Optimum
     from samefit.tables.holdout import Holdout
@@ -23,7 +25,47 @@ if TYPE_CHECKING:
 _NORMAL_95 = 1.959963984540054
 
 
-class Fit:
+class FittedModel:
+    """What a `Fit` and a `BayesianFit` share: how they predict, and how they are printed."""
+
+    sample: Sample
+    threshold: float
+
+    def logits_at(self, x: Array) -> Array:
+        """Return the logits of some rows of the sample's terms, shaped (outputs, rows)."""
+        raise NotImplementedError
+
+    def blocks(self) -> Iterable[Block]:
+        """Describe the fit in words and tables."""
+        raise NotImplementedError
+
+    def predict(self, data: Any) -> Any:
+        """Return a frame of each class's probability and the `predicted` one, or a gaussian mean.
+
+        `data` is like that of the fit, without need of the response. A row with a gap is empty.
+        """
+        import pandas as pd
+
+        logits, classes = self.logits_at(self.sample.encode(data)), self.sample.response.classes
+        index = data.index if hasattr(data, "iloc") else None
+        if not classes:
+            return pd.DataFrame({"predicted": logits[0]}, index)
+        frame = pd.DataFrame(probabilities(logits).T, index, [f"P({it})" for it in classes])
+        places = np.where(np.isnan(logits[0]), -1, scores.predicted_classes(logits, self.threshold))
+        return frame.assign(predicted=pd.Categorical.from_codes(places, classes))
+
+    def __repr__(self) -> str:
+        from samefit.records.blocks import as_text
+
+        return as_text(self.blocks())
+
+    def _repr_html_(self) -> str:
+        from samefit.records.blocks import as_html
+
+        return as_html(self.blocks())
+
+
+class Fit(FittedModel):
     """`estimate` and `std_error` follow `terms`, with NaN for an aliased one.
 
     For a multinomial model they have one line for each of `classes[1:]`.
@@ -46,7 +88,7 @@ class Fit:
 
         design = optimum.design
         kept = [0] * design.intercept + (design.kept + design.intercept).tolist()
-        self.aliased = [self.terms[it] for it in sorted(set(range(len(self.terms))) - set(kept))]
+        self.aliased = design.aliased_among(sample.terms)
         to_terms = design.to_terms
         estimate, std_error = np.full((2, len(optimum.theta), len(self.terms)), np.nan)
         estimate[:, kept] = optimum.theta @ to_terms.T
@@ -146,54 +188,23 @@ class Fit:
 
     @property
     def exit_status(self) -> ExitStatus:
-        statuses = {it.status for it in self.agreement}
-        if "failed" in statuses:
-            return ExitStatus.WRONG_ANSWER
-        return (
-            ExitStatus.NO_VERDICT
-            if "error" in statuses or statuses == {"skipped"}
-            else ExitStatus.OK
-        )
+        from samefit.records.record import outcome_of
+
+        return outcome_of({it.status for it in self.agreement}) if self.agreement else ExitStatus.OK
 
     def probabilities(self, data: Any) -> Array:
         """Of each class, shaped (classes, rows)."""
-        return probabilities(self._logits_at(data))
+        return probabilities(self.logits_at(self.sample.encode(data)))
 
-    def _logits_at(self, data: Any) -> Array:
-        x = self.sample.encode(data)
+    def logits_at(self, x: Array) -> Array:
         return self.network.logits(x) if self.network else self.optimum.logits_at(x)
-
-    def predict(self, data: Any) -> Any:
-        """A frame of each class's probability and the `predicted` one, or of a gaussian mean.
-
-        `data` is like that of the fit, without need of the response. A row with a gap is empty.
-        """
-        return predictions_of(self._logits_at(data), data, self.sample, self.threshold)
 
     def to_dict(self) -> dict[str, Any]:
         from samefit.tables.document import document_of
 
         return document_of(self)
 
-    def __repr__(self) -> str:
-        from samefit.records.blocks import as_text
+    def blocks(self) -> Iterable[Block]:
         from samefit.tables.summary import blocks_of
 
-        return as_text(blocks_of(self))
-
-    def _repr_html_(self) -> str:
-        from samefit.records.blocks import as_html
-        from samefit.tables.summary import blocks_of
-
-        return as_html(blocks_of(self))
-
-
-def predictions_of(logits: Array, data: Any, sample: Sample, threshold: float) -> Any:
-    import pandas as pd
-
-    index, classes = data.index if hasattr(data, "iloc") else None, sample.response.classes
-    if not classes:
-        return pd.DataFrame({"predicted": logits[0]}, index)
-    frame = pd.DataFrame(probabilities(logits).T, index, [f"P({it})" for it in classes])
-    places = np.where(np.isnan(logits[0]), -1, scores.predicted_classes(logits, threshold))
-    return frame.assign(predicted=pd.Categorical.from_codes(places, classes))
+        return blocks_of(self)

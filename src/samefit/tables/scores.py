@@ -1,6 +1,7 @@
 """How well some logits predict a response. Rows count by their weights."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,10 +61,19 @@ def summarise(response: Response, logits: Array, threshold: float) -> dict[str, 
     }
 
 
+class Binned(NamedTuple):
+    """The means in each bin, for one class or for a gaussian response. `x` is what was binned."""
+
+    name: str
+    x: list[float]
+    fitted: list[float]
+    observed: list[float]
+
+
 def binned(
     response: Response, logits: Array, along: Array | None, bins: int = _CALIBRATION_BINS
-) -> list[dict[str, Any]]:
-    """Mean observed and fitted values in bins of equal count, along a column or the fit itself."""
+) -> Iterator[Binned]:
+    """Yield the means in bins of equal count, along a column or else along the fit itself."""
     weights = response.weighted(np.ones(len(response.y)))
     if response.family is GAUSSIAN:
         series = [(response.name, logits[0], response.weighted(response.y))]
@@ -72,18 +82,11 @@ def binned(
         series = [
             (name, chances[it], response.counts(it)) for it, name in enumerate(response.classes)
         ][skipped:]
-    found = []
     for name, fitted, observed in series:
         key = fitted if along is None else along
         # Equal keys share a bin, or the order of the rows would show as a trend.
         edges = np.unique(np.quantile(key, np.linspace(0, 1, bins, endpoint=False), method="lower"))
         places = np.searchsorted(edges, key, side="right") - 1
         totals = np.bincount(places, weights)
-        means = (
-            np.bincount(places, it) / totals for it in (key * weights, fitted * weights, observed)
-        )
-        found += [
-            {"class": name, "x": x, "fitted": fit, "observed": seen}
-            for x, fit, seen in zip(*(it.tolist() for it in means), strict=True)
-        ]
-    return found
+        sums = (np.bincount(places, it) for it in (key * weights, fitted * weights, observed))
+        yield Binned(name, *np.divide(list(sums), totals).tolist())

@@ -14,13 +14,20 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from samefit.errors import TableError, UsageError, require_known
-from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Array, Hypothesis, Layer
+from samefit.hypothesis import LIKELIHOOD_OF_FAMILY, Array, Hypothesis
 from samefit.oracles.dense.reference import network
 from samefit.oracles.dense.reference.network import ACTIVATIONS
 from samefit.oracles.dense.reference.symmetry import estimate_of, weights_of
 from samefit.quantities import MAX_ROWS, MAX_SEED, MAX_VALUES
 from samefit.recipe import RECIPE_OPTIONS, USUAL_RECIPE, checked_changes, with_changes
 from samefit.study import Data, Scaling, Study, table_drawer
+
+if TYPE_CHECKING:
+    from samefit.tables.sample import Sample
+
+_TEXT_SUFFIXES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".data"
+_MAX_FILE_BYTES = 2**20
+_MAX_IDENTIFIED_WEIGHTS, _MAX_WEIGHTS = 2000, 10_000_000
 
 Positive = Annotated[float, Meta(ge=1e-50, le=1e50)]
 Finite = Annotated[float, Meta(ge=-1e50, le=1e50)]
@@ -136,14 +143,6 @@ def _require_feature(name: str, given: object) -> None:
         raise UsageError(f"for the feature {name}: {error}") from None
 
 
-if TYPE_CHECKING:
-    from samefit.tables.sample import Sample
-
-_TEXT_SUFFIXES = ".csv", ".tsv", ".tab", ".txt", ".dat", ".data"
-_MAX_FILE_BYTES = 2**20
-_MAX_IDENTIFIED_WEIGHTS, _MAX_WEIGHTS = 2000, 10_000_000
-
-
 def read_study(name: str, definition: dict[str, Any] | None = None) -> Study:
     """Read the study file at a path, unless its `definition` is given. Raises UsageError."""
     if definition:
@@ -183,11 +182,7 @@ def study_of(definition: dict[str, Any], name: str) -> Study:
 
 def _hypothesis(given: Definition, features: int, family: str, classes: int) -> Hypothesis:
     """Return the network that a definition asks for. Raises UsageError if it is too large."""
-    layers = (
-        *(Layer(units, given.activation) for units in given.layers),
-        Layer(classes if family == "multinomial" else 1),
-    )
-    hypothesis = Hypothesis(features, layers, LIKELIHOOD_OF_FAMILY[family])
+    hypothesis = Hypothesis.of_family(family, features, classes, given.layers, given.activation)
     max_weights = _MAX_IDENTIFIED_WEIGHTS if given.generator else _MAX_WEIGHTS
     if hypothesis.size > max_weights:
         raise UsageError(

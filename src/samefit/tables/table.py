@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 import pyarrow as pa
@@ -42,6 +42,11 @@ class Table:
     likely_decimal: str | None = None
     na_is_text: bool = False
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, frame: Any, given_decimal: str | None = None) -> Self:
+        """Return a table of all of a frame's rows, numbered from 1."""
+        return cls(frame.set_axis(pd.RangeIndex(1, len(frame) + 1)), len(frame), given_decimal)
 
     @cached_property
     def shown_decimals(self) -> set[str]:
@@ -90,10 +95,6 @@ def frame_of(parsed: Any) -> Any:
     frame = parsed.to_pandas(split_blocks=True, self_destruct=True)
     pa.default_memory_pool().release_unused()
     return frame
-
-
-def numbered(frame: Any) -> Any:
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
 def header_among(rows: list[list[Any]], names: set[str]) -> Header:

@@ -23,8 +23,8 @@ from samefit.tables.formula import (
     Node,
     Parenthesised,
     Prefixed,
+    find_all,
     label_of,
-    walk,
 )
 from samefit.tables.sample import require_affordable
 
@@ -104,14 +104,14 @@ def columns_in(node: Node, columns: Collection[str]) -> list[str]:
     """List the columns that a variable reads, whether or not the table has them."""
     if isinstance(node, Name):
         return [node.name]
-    names = (each.name for each in walk(node) if isinstance(each, Name))
+    names = (each.name for each in find_all(Name, node))
     others = (*_CONSTANTS, *_CONTRASTS)
     return list(dict.fromkeys(name for name in names if name in columns or name not in others))
 
 
 def wanted_as_categories(node: Node) -> Iterator[str]:
     """Yield each column that is used as labels, once for each such use."""
-    for each in walk(node):
+    for each in find_all(object, node):
         match each:
             case Call(function, (Name(name), *_)) if function in FACTORS:
                 yield name
@@ -121,7 +121,7 @@ def wanted_as_categories(node: Node) -> Iterator[str]:
 
 def require_known_functions(node: Node) -> None:
     """Refuse a call that is not in the grammar, before its arguments are taken for columns."""
-    for call in (each for each in walk(node) if isinstance(each, Call)):
+    for call in find_all(Call, node):
         if call.function not in ("c", *_CONTRASTS):
             _arguments_of(call)
 
