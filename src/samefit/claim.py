@@ -46,8 +46,12 @@ class Line:
     @staticmethod
     def of(name: str, x: ArrayLike, y: ArrayLike, kind: Kind = "line") -> "Line":
         """Make a line from arrays, flattened and rounded to five significant digits."""
-        short_x, short_y = ([float(f"{value:.5g}") for value in np.ravel(axis)] for axis in (x, y))
-        return Line(name, short_x, short_y, kind)
+        return Line(name, shortened(x), shortened(y), kind)
+
+
+def shortened(values: ArrayLike) -> list[float]:
+    """Flatten values and round them to five significant digits, to keep a stored record small."""
+    return [float(f"{value:.5g}") for value in np.ravel(values)]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import json
 import math
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -125,10 +125,10 @@ def outcome_of(statuses: Collection[Status], *, complete: bool = True) -> ExitSt
     return ExitStatus.OK
 
 
-def tally(words: Iterable[str], order: Sequence[str] = get_args(Status)) -> str:
+def tally(words: Iterable[str]) -> str:
     """Count statuses or other verdicts, as in "3 passed, 1 failed"."""
     counts = Counter(words)
-    listed = dict.fromkeys([*order, *sorted(counts)])
+    listed = dict.fromkeys([*get_args(Status), *sorted(counts)])
     return ", ".join(f"{counts[word]} {word}" for word in listed if word in counts)
 
 

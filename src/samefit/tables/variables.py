@@ -111,7 +111,7 @@ def columns_in(node: Node, columns: Collection[str]) -> list[str]:
 
 def wanted_as_categories(node: Node) -> Iterator[str]:
     """Yield each column that is used as labels, once for each such use."""
-    for each in find_all(object, node):
+    for each in find_all(object, node):  # Every node, of whatever kind.
         match each:
             case Call(function, (Name(name), *_)) if function in FACTORS:
                 yield name

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, Self
 
 import samefit
-from samefit.cell import Cell, Status, is_python_object
+from samefit.cell import Cell, is_python_object
 from samefit.engine.launch import interpreter_for, versions_in
 from samefit.engine.runner import Runner
 from samefit.engine.selection import Selection, select, split_names
@@ -15,6 +15,7 @@ from samefit.engine.task import Task
 from samefit.errors import CellError, NotApplicableError, UsageError
 from samefit.oracles.dense.source import DenseSource
 from samefit.problem import draw_problem
+from samefit.records.record import status_after
 from samefit.records.sweep import SweptCell
 from samefit.study import Study
 
@@ -122,8 +123,9 @@ class Grid:
             elif reason := task.why_not_applicable():
                 raise NotApplicableError(reason)
         except (CellError, NotApplicableError) as error:
-            status: Status = "error" if isinstance(error, CellError) else "skipped"
-            self.settled[cell] = SweptCell(**vars(cell), status=status, reason=str(error))
+            self.settled[cell] = SweptCell(
+                **vars(cell), status=status_after(error), reason=str(error)
+            )
             return
         options = {
             "studies": [cell.study],

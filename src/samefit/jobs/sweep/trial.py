@@ -3,22 +3,18 @@
 import contextlib
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from samefit.cell import Status
 from samefit.contract import Outcome
 from samefit.engine.runner import Runner
 from samefit.engine.task import Task
 from samefit.errors import CellError, NotApplicableError
 from samefit.hypothesis import Array
-from samefit.oracles.dense.checks import ending
 from samefit.oracles.dense.checks.calls import with_earlier_epochs
+from samefit.oracles.dense.checks.ending import RECOVERY
 from samefit.oracles.dense.oracle import DenseOracle
-from samefit.oracles.dense.reference import network
-from samefit.oracles.dense.reference.optimum import newton_step
-from samefit.oracles.dense.reference.symmetry import estimate_of
 from samefit.oracles.dense.source import DenseSource
-from samefit.study import Data
+from samefit.records.record import status_after
+from samefit.records.run import Verdict
 
 
 @dataclass(frozen=True)
@@ -68,70 +64,31 @@ class SeedTrial:
 
     def verify(self, path: Array, runner: Runner) -> SeedResult:
         """Judge this seed's answer. `runner` does any further fits that the checks need."""
-        cell = self._cell
-        if cell.method == "mle" and (passed := self._quick_pass(path[-1])):
-            return passed
         try:
-            self._oracle.solve()
-            if runner.is_function:
-                path = with_earlier_epochs(path, self.problem, runner.fit_once)
-            verdict = self._oracle.verify(Outcome(path, cell.device), runner)
-        except NotApplicableError as reason:
-            return SeedResult(cell.seed, "skipped", str(reason))
-        except CellError as error:
-            return SeedResult(cell.seed, "error", str(error))
+            verdict = self._oracle.quick_pass(path) or self._full_verdict(path, runner)
+        except (CellError, NotApplicableError) as error:
+            return SeedResult(self._cell.seed, status_after(error), str(error))
         missed = None
         if self._study.truth is not None and "mle" in self._study.methods:
             missed = not any(
-                (check.name, check.status) == (ending.RECOVERY, "passed")
-                for check in verdict.checks
+                (check.name, check.status) == (RECOVERY, "passed") for check in verdict.checks
             )
-        if verdict.failure:
-            return SeedResult(cell.seed, "failed", verdict.failure, missed=missed)
-        summary = self._oracle.summarise(verdict, path, cell.precision)
         return SeedResult(
-            cell.seed,
-            "passed",
-            None,
-            tuple(summary.weights),
-            summary.std_error,
-            summary.further_accuracy,
+            self._cell.seed,
+            "failed" if verdict.failure else "passed",
+            verdict.failure,
+            tuple(verdict.weights),
+            verdict.std_error,
+            verdict.further_accuracy,
             missed,
         )
 
-    def _quick_pass(self, weights: Array) -> SeedResult | None:
-        """Pass an mle fit without running the reference solver, or return None if in doubt.
-
-        Two checks need no solver. The optimum check shows that a Newton step would barely move the
-        weights. The recovery check shows that they are near the truth, which rules out a false
-        optimum. Whatever these do not settle is left to the oracle's full checks.
-        """
-        study, hypothesis = self._study, self._study.hypothesis
-        if study.truth is None or study.claim or not np.isfinite(weights).all():
-            return None
-        with np.errstate(all="ignore"):
-            remaining = newton_step(hypothesis, weights, Data(self.problem.x, self.problem.y))
-        if (
-            remaining is None
-            or ending.check_step(*remaining, weights.dtype.name).status != "passed"
-        ):
-            return None
-        matrix, offset = study.units
-        estimate = matrix @ estimate_of(hypothesis, weights) + offset
-        covariance = matrix @ remaining[1] @ matrix.T
-        errors = np.sqrt(covariance.diagonal())
-        freedom = ending.residual_freedom(hypothesis, self._cell.rows)
-        recovered = ending.check_recovery(estimate, np.array(study.truth), covariance, freedom)
-        # If the weights are diverging, their standard errors are so wide that both checks pass.
-        if remaining[1].diagonal().max() > 1 or recovered.status != "passed":
-            return None
-        accuracy = network.accuracy(hypothesis, weights.astype(float), self._oracle.test_rows)
-        return SeedResult(
-            self._cell.seed,
-            "passed",
-            None,
-            tuple(estimate.tolist()),
-            tuple(errors.tolist()),
-            accuracy,
-            False,
-        )
+    def _full_verdict(self, path: Array, runner: Runner) -> Verdict:
+        """Apply all the oracle's checks. Only an answer that passes gets figures."""
+        self._oracle.solve()
+        if runner.is_function:
+            path = with_earlier_epochs(path, self.problem, runner.fit_once)
+        verdict = self._oracle.verify(Outcome(path, self._cell.device), runner)
+        if verdict.failure:
+            return verdict
+        return self._oracle.summarise(verdict, path, self._cell.precision)

@@ -12,7 +12,7 @@ from samefit.hypothesis import Array
 from samefit.oracles.dense.reference import network
 from samefit.problem import Problem
 from samefit.records.run import Bins, Diagnostics, Threshold
-from samefit.study import Data, Scaling
+from samefit.study import Scaling
 
 RATE_BINS, CURVE_BINS = 70, 50
 # If class 1 has less than this share of the rows, the fit is scored at each of these thresholds.
@@ -44,7 +44,7 @@ def fitted_curve(problem: Problem, weights: Array) -> list[list[float]]:
 
 def mean_loss(problem: Problem, weights: Array) -> float:
     """Return the mean loss over the problem's rows, without any penalty."""
-    deviance = network.deviance(problem.hypothesis, weights, Data(problem.x, problem.y))
+    deviance = network.deviance(problem.hypothesis, weights, problem.data)
     return deviance / (2 * len(problem.y))
 
 
@@ -57,7 +57,6 @@ def describe_fit(problem: Problem, path: Array) -> Diagnostics | None:
         return None
     path = path.astype(np.float64)
     epochs = [problem.start, *path] if len(problem.order) else []
-    data = Data(problem.x, problem.y)
     with np.errstate(all="ignore"):  # A wrong answer may overflow.
         losses = [mean_loss(problem, weights) for weights in epochs]
         if not problem.hypothesis.classes:
@@ -65,7 +64,7 @@ def describe_fit(problem: Problem, path: Array) -> Diagnostics | None:
         return Diagnostics(
             losses,
             fitted_curve(problem, path[-1]),
-            network.confusion(problem.hypothesis, path[-1], data).tolist(),
+            network.confusion(problem.hypothesis, path[-1], problem.data).tolist(),
             _thresholds(problem, path[-1]),
         )
 

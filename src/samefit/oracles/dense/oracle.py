@@ -19,14 +19,14 @@ from samefit.oracles.dense.checks.calls import FunctionChecker
 from samefit.oracles.dense.checks.ending import Predictions
 from samefit.oracles.dense.checks.path import SAME_PATH, ReferencePath, Refit
 from samefit.oracles.dense.reference import network
-from samefit.oracles.dense.reference.descent import DIVERGED
-from samefit.oracles.dense.reference.optimum import covariance, fisher_scoring
+from samefit.oracles.dense.reference.descent import why_diverged
+from samefit.oracles.dense.reference.optimum import covariance, fisher_scoring, newton_step
 from samefit.oracles.dense.reference.symmetry import estimate_of, weights_of
 from samefit.oracles.protocol import Checker, Fitter, LoadedWorkload, Oracle
 from samefit.problem import Problem, draw_problem
 from samefit.records.diff import Diff
 from samefit.records.run import Check, Verdict
-from samefit.study import Data, Study
+from samefit.study import Study
 from samefit.worker import wire
 
 _JITTERS = 5.5  # Standard deviations of SGD's own noise, so that chance never fails a claim.
@@ -77,7 +77,7 @@ class DenseOracle(Oracle):
         self._study, self._method = study, method
         self._has_optimum = study.is_identified and "mle" in study.methods
         self._hypothesis = study.hypothesis
-        self._data = Data(self.problem.x, self.problem.y)
+        self._data = self.problem.data
         self._freedom = ending.residual_freedom(study.hypothesis, rows)
         self._as_designed = as_designed and rows == study.rows
 
@@ -93,9 +93,8 @@ class DenseOracle(Oracle):
     @cached_property
     def expected(self) -> Array:
         if self._method == "sgd":
-            if not np.abs(self.reference.expected).max() < DIVERGED:
-                recipe = self.problem.recipe
-                raise NotApplicableError(f"the recipe ({recipe}) diverges; lower its rate")
+            if reason := why_diverged(self.problem.recipe, self.reference.expected):
+                raise NotApplicableError(reason)
             return self.reference.expected
         if self.optimum is None:
             raise NoOptimumError(len(self._data.y))
@@ -197,7 +196,7 @@ class DenseOracle(Oracle):
             name = SAME_PATH if self._method == "sgd" else ending.OPTIMUM
             return Verdict((Check(name, "failed", "some weights are NaN or infinite"),))
         weights = found[-1].astype(np.float64)
-        margin = ending.TF32_MARGIN if tf32 else ending.MARGIN
+        margin = ending.margin_for(tf32=tf32)
         # Wild weights may overflow. Every check fails on the NaN that follows.
         with np.errstate(all="ignore"):
             if self._method == "sgd":
@@ -208,10 +207,7 @@ class DenseOracle(Oracle):
             else:
                 first = ending.check_optimum(self._hypothesis, found[-1], self._data)
                 # On few rows, the optimum check itself leaves more slack than the usual margin.
-                slack = ending.OPTIMUM_TOLERANCE[found.dtype.name] * float(
-                    self._uncertainty.std_error.max()
-                )
-                margin = max(margin, slack)
+                margin = max(margin, float(self._slack(found.dtype.name).max()))
             predictions = Predictions(self._hypothesis, weights, self.test_rows)
             equivalence = ending.check_equivalence(predictions, self._expected_predictions, margin)
             ends = [self._check_recovery(weights), equivalence, *self._check_claim(found, own_loss)]
@@ -225,13 +221,9 @@ class DenseOracle(Oracle):
         """Add the estimate, its accuracy and so on. These take passes over all the rows."""
         if not np.isfinite(path[-1]).all():
             return verdict
-        weights, (matrix, offset) = path[-1].astype(np.float64), self._study.units
-        estimate = std_error = np.empty(0)
+        weights = path[-1].astype(np.float64)
         with np.errstate(all="ignore"):
-            if self._study.is_identified:
-                estimate = matrix @ estimate_of(self._hypothesis, weights) + offset
-            if (spread := self._uncertainty.covariance) is not None:
-                std_error = np.sqrt((matrix @ spread @ matrix.T).diagonal())
+            estimate, std_error = self._in_own_units(weights, self._uncertainty.covariance)
             deviance = network.deviance(self._hypothesis, weights, self._data) * self._unit**2
             tolerance = self._tolerance(path.dtype.name, precision, std_error, deviance)
             return Verdict(
@@ -244,6 +236,48 @@ class DenseOracle(Oracle):
                 further_accuracy=network.accuracy(self._hypothesis, weights, self.test_rows),
             )
 
+    def quick_pass(self, path: Array) -> Verdict | None:
+        """Pass an `mle` fit without running the reference solver, or return None if in doubt.
+
+        Two checks need no solver. The optimum check shows that a Newton step would barely move the
+        weights. The recovery check shows that they are near the truth, which rules out a false
+        optimum. The verdict has the estimate, its standard errors and the accuracy on test rows.
+        """
+        hypothesis, truth, weights = self._hypothesis, self._truth, path[-1].astype(np.float64)
+        if self._method != "mle" or truth is None or self._study.claim:
+            return None
+        with np.errstate(all="ignore"):
+            remaining = newton_step(hypothesis, path[-1], self._data)
+        if remaining is None or not np.isfinite(weights).all():
+            return None
+        step, spread = remaining
+        optimum = ending.check_step(step, spread, path.dtype.name)
+        # If the weights are diverging, their standard errors are so wide that both checks pass.
+        if optimum.status != "passed" or spread.diagonal().max() > 1:
+            return None
+        recovery = ending.check_recovery(
+            estimate_of(hypothesis, weights), truth, spread, self._freedom
+        )
+        if recovery.status != "passed":
+            return None
+        estimate, std_error = self._in_own_units(weights, spread)
+        return Verdict(
+            (optimum, recovery),
+            tuple(estimate.tolist()),
+            tuple(std_error.tolist()),
+            further_accuracy=network.accuracy(hypothesis, weights, self.test_rows),
+        )
+
+    def _in_own_units(self, weights: Array, spread: Array | None) -> tuple[Array, Array]:
+        """Return the estimate and its standard errors in the data's units. Either may be empty."""
+        matrix, offset = self._study.units
+        estimate = std_error = np.empty(0)
+        if self._study.is_identified:
+            estimate = matrix @ estimate_of(self._hypothesis, weights) + offset
+        if spread is not None:
+            std_error = np.sqrt((matrix @ spread @ matrix.T).diagonal())
+        return estimate, std_error
+
     def _tolerance(self, dtype: str, precision: str, std_error: Array, deviance: float) -> Array:
         """Return how far the checks let a right answer's estimate be off.
 
@@ -253,7 +287,7 @@ class DenseOracle(Oracle):
         if self._method == "mle":
             return of_optimum
         tf32, matrix = precision == "tf32", self._study.units[0]
-        margin = ending.TF32_MARGIN if tf32 else ending.MARGIN
+        margin = ending.margin_for(tf32=tf32)
         limit = self.reference.allowance(dtype, tf32=tf32).limits(0)[-1].max()
         if limit > margin:  # Rounding alone decides where this recipe ends.
             return np.full(max(1, len(matrix)), np.inf)
@@ -307,12 +341,15 @@ class DenseOracle(Oracle):
         return network.dispersion(self._hypothesis, self.expected[-1], self._data)
 
     def _answer(self, found: Array, own_loss: Callable[[Array], float | None]) -> Answer:
-        """Wrap a path for the study's claim, with how far each estimate may be from the optimum."""
-        slack = _JITTERS * self._uncertainty.jitter
-        if self._method == "mle":
-            slack = ending.OPTIMUM_TOLERANCE[found.dtype.name] * self._uncertainty.std_error
+        """Wrap a path for the study's claim."""
         estimate = estimate_of(self._hypothesis, found[-1])
-        return Answer(found, estimate, slack, lambda: own_loss(found[-1]))
+        return Answer(found, estimate, self._slack(found.dtype.name), lambda: own_loss(found[-1]))
+
+    def _slack(self, dtype: str) -> Array:
+        """Return how far each estimate of a right answer may be from the optimum."""
+        if self._method == "mle":
+            return ending.OPTIMUM_TOLERANCE[dtype] * self._uncertainty.std_error
+        return _JITTERS * self._uncertainty.jitter
 
     def _check_claim(self, found: Array, own_loss: Callable[[Array], float | None]) -> list[Check]:
         """Return the check of the study's claim in a list, which is empty if it has no claim."""

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from samefit.claim import shortened
 from samefit.contract import Outcome
 from samefit.hypothesis import Array
 from samefit.oracles.dense.reference import network
@@ -20,7 +21,7 @@ from samefit.oracles.protocol import Fitter, Oracle
 from samefit.posterior import CHAINS, QUANTILES, Picture, Posterior, draws_for
 from samefit.problem import Problem, draw_problem
 from samefit.records.run import Check, Verdict, within_limits
-from samefit.study import Data, Study
+from samefit.study import Study
 
 POSTERIOR = "posterior"
 
@@ -68,17 +69,17 @@ class PosteriorOracle(Oracle):
         problem = with_prior(replace(problem, trials=trials), study.units[0], study.prior_sd, seed)
         return cls(problem, study.units[0])
 
-    def draws_of(self, found: Array) -> Array:
-        """Return a path's draws in the terms that users see, shaped (terms, chains, draws)."""
-        return np.tensordot(self._to_terms, self._estimates(found), axes=1)
-
     def check(self, found: Array, divergences: int = 0) -> Verdict:
         """Judge the draws, and summarise the posterior."""
         if not np.isfinite(found).all():
             return Verdict((Check(CONVERGED, "failed", "some draws are NaN or infinite"),))
+        # Both are shaped (terms, chains, draws). Only `draws` is in the terms that users see.
+        estimates = found.astype(float).T[self.problem.hypothesis.identified]
+        estimates = estimates.reshape(len(estimates), CHAINS, -1)
         with np.errstate(all="ignore"):
-            posterior = _describe_draws(self.draws_of(found), divergences)
-            checks = check_chains(posterior), self._check_density(self._estimates(found))
+            draws = np.tensordot(self._to_terms, estimates, axes=1)
+            posterior = _describe_draws(draws, divergences)
+            checks = check_chains(posterior), self._check_density(estimates)
         ess = tuple(size or 0.0 for size in posterior.ess)
         return Verdict(
             checks,
@@ -87,7 +88,7 @@ class PosteriorOracle(Oracle):
             tuple(_TOLERANCE_IN_SDS * sd for sd in posterior.sd),
             ess=ess,
             posterior=posterior,
-            draws=self.draws_of(found),
+            draws=draws,
         )
 
     def summarise(self, verdict: Verdict, path: Array, precision: str = "full") -> Verdict:
@@ -95,15 +96,10 @@ class PosteriorOracle(Oracle):
         problem = self.problem
         if verdict.posterior is None or problem.trials is not None:
             return verdict
-        at_mean = problem.hypothesis, path.mean(axis=0, dtype=float), Data(problem.x, problem.y)
+        at_mean = problem.hypothesis, path.mean(axis=0, dtype=float), problem.data
         return replace(
             verdict, accuracy=network.accuracy(*at_mean), deviance=network.deviance(*at_mean)
         )
-
-    def _estimates(self, found: Array) -> Array:
-        """Return a path's identified weights, shaped (weights, chains, draws)."""
-        estimates = found.astype(float).T[self.problem.hypothesis.identified]
-        return estimates.reshape(len(estimates), CHAINS, -1)
 
     def _check_density(self, estimates: Array) -> Check:
         """Test Stein's identities, by how far from zero the means of their terms are."""
@@ -218,10 +214,7 @@ def _picture(draws: Array) -> Picture:
     density = np.exp(-np.square((grid[:, None] - draws.ravel()) / width) / 2).mean(axis=1)
     thinned = draws[:, :: max(1, draws.shape[1] // _TRACE_POINTS)]
     return Picture(
-        _short(grid), _short(density / width / np.sqrt(2 * np.pi)), list(map(_short, thinned))
+        shortened(grid),
+        shortened(density / width / np.sqrt(2 * np.pi)),
+        list(map(shortened, thinned)),
     )
-
-
-def _short(values: Array) -> list[float]:
-    """Round to five significant digits, to keep the stored record small."""
-    return [float(f"{value:.5g}") for value in values]

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from samefit.records.history import Series, Step
 from samefit.report.charts import vega
-from samefit.report.charts.vega import Chart, category, chart, layer
+from samefit.report.charts.vega import Chart, chart, layer
 from samefit.report.summary import Summary, describe_variant, varied_fields
 
 # These keep the page small, however long the history.
@@ -66,9 +66,7 @@ def _chart(title: str, members: list[Series], steps: list[Step], max_runs: int) 
         "x": x,
         "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
         "color": vega.implementation_colours(series.cell.impl for series in members),
-        **(
-            {"strokeDash": category("variant")} if len({row["variant"] for row in rows}) > 1 else {}
-        ),
+        **vega.dashes_by_variant(rows),
     }
     has_dots = max(len(row["run"]) for row in rows) <= _MAX_RUNS_WITH_DOTS
     first = min(series.points[-max_runs:][0].number for series in members)

@@ -144,8 +144,8 @@ def _intervals(
         {
             "term": term,
             "value": value,
-            "low": value - 2 * (error or 0),
-            "high": value + 2 * (error or 0),
+            "low": value - 2 * error,
+            "high": value + 2 * error,
         }
         for term, value, error in zip(
             terms, values, np.nan_to_num(np.array(errors, float)).tolist(), strict=False

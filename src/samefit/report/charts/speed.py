@@ -121,10 +121,8 @@ def _ladder_chart(summary: Summary, study: str, method: str, cells: list[CellRes
         "y": vega.log_number("ms", "milliseconds (log scale)", times, padding=10),
         "color": vega.implementation_colours(cell.impl for cell in cells),
     }
-    has_variants = len({point["variant"] for point in points}) > 1
-    line = encoding | ({"strokeDash": category("variant")} if has_variants else {})
     layers = [
-        layer("line", line, strokeWidth=1.5),
+        layer("line", encoding | vega.dashes_by_variant(points), strokeWidth=1.5),
         layer("circle", encoding | {"tooltip": vega.tooltip("fit", "rows", "time")}, opacity=1),
     ]
     crossings = [

@@ -105,13 +105,14 @@ def _curves(summary: Summary, name: str, hypothesis: Hypothesis, bins: Bins) -> 
     ]
     x, colour = _axes(hypothesis)
     position = x | {"y": number("rate", "probability; dots are observed")}
-    binary = hypothesis.classes == 2
-    line = position | {"strokeDash": category("fit")}
-    line |= {"color": vega.colours("fit", line_colours)} if binary else colour
-    if binary:
+    line = position | {"strokeDash": category("fit")} | colour
+    if hypothesis.classes == 2:  # With one curve for each fit, colour is free to tell them apart.
         dashes = [[1, 0], *[[6, 4]] * (len(curves) - 1)]
-        line["strokeDash"]["scale"] = {"domain": list(curves), "range": dashes}
-        line["color"]["legend"] = line["strokeDash"]["legend"] = {"columns": 2}
+        scale, legend = {"domain": list(curves), "range": dashes}, {"columns": 2}
+        line |= {
+            "strokeDash": category("fit", scale=scale, legend=legend),
+            "color": vega.colours("fit", line_colours, legend=legend),
+        }
     return chart(
         f"Fitted over {len(bins.x)} bins",
         rows,

@@ -91,6 +91,11 @@ def implementation_colours(names: Iterable[str], **more: Any) -> Spec:
     return colours("impl", {name: palette[name] for name in shown}, **more)
 
 
+def dashes_by_variant(rows: Iterable[Spec]) -> Spec:
+    """Return the encoding that gives each `variant` its own dashes, or none if they are all one."""
+    return {"strokeDash": category("variant")} if len({row["variant"] for row in rows}) > 1 else {}
+
+
 def intervals(title: str, rows: list[Any], axis: Callable[[str], Spec], ideal: float) -> Chart:
     """Chart a dot and an interval for each term, with a dashed line at the `ideal` value.
 

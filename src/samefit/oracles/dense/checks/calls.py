@@ -13,7 +13,7 @@ import numpy as np
 from samefit.errors import CellError
 from samefit.hypothesis import Array
 from samefit.oracles.dense.checks.allowance import Allowance, Descend
-from samefit.oracles.dense.checks.path import SAME_PATH, ReferencePath, Refit
+from samefit.oracles.dense.checks.path import SAME_PATH, ReferencePath, Refit, doublings_below
 from samefit.oracles.dense.reference.descent import Descent, RoundingDescent
 from samefit.oracles.protocol import Checker, Fitter, LoadedWorkload, Oracle, Sample
 from samefit.problem import Problem
@@ -42,7 +42,7 @@ def with_earlier_epochs(path: Array, problem: Problem, refit: Refit) -> Array:
     All these calls together take less than two whole fits, and each has its own time-out.
     """
     path = path.copy()
-    for epochs in (2**power for power in range((len(path) - 1).bit_length())):
+    for epochs in doublings_below(len(path)):
         end = refit(problem.first_steps(epochs * problem.steps_per_epoch))[-1]
         path[epochs - 1] = np.where(np.isnan(end), np.inf, end)  # NaN marks an epoch not shown.
     return path

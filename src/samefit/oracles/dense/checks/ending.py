@@ -106,7 +106,12 @@ EQUIVALENCE = "equivalence"
 
 # Below the sampling error of a fit on 100,000 rows, which moves probabilities by about 0.003.
 MARGIN = 0.001
-TF32_MARGIN = 0.005  # TF32's own rounding can use up the whole of the usual margin.
+_TF32_MARGIN = 0.005  # TF32's own rounding can use up the whole of the usual margin.
+
+
+def margin_for(*, tf32: bool) -> float:
+    """Return the margin of the equivalence check, for products in TF32 or at full precision."""
+    return _TF32_MARGIN if tf32 else MARGIN
 
 
 class Predictions:

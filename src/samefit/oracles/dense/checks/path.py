@@ -13,8 +13,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from samefit.errors import CellError
-from samefit.hypothesis import Array, Hypothesis
-from samefit.oracles.dense.checks.allowance import USUAL_WEIGHT, Allowance, centred
+from samefit.hypothesis import Array
+from samefit.oracles.dense.checks.allowance import Allowance
 from samefit.oracles.dense.reference.descent import Descent, replay, replay_each_epoch
 from samefit.problem import Problem
 from samefit.records.run import Check
@@ -45,7 +45,7 @@ class ReferencePath:
     def __init__(self, problem: Problem) -> None:
         self.problem, descent, ends = problem, Descent(problem), []
         self.near_end, near_end = descent.copy(), problem.steps - STRETCH_STEPS
-        for end in self._epoch_ends:
+        for end in problem.checkpoints:
             if descent.steps < near_end <= end:
                 descent.advance_to(near_end)
                 self.near_end = descent.copy()
@@ -61,7 +61,7 @@ class ReferencePath:
                 partial(replay, self.problem),
                 self.expected,
                 origins=self.problem.start,
-                steps=self._epoch_ends,
+                steps=np.array(self.problem.checkpoints),
                 dtype=dtype,
                 tf32=tf32,
                 carry=True,
@@ -123,10 +123,6 @@ class ReferencePath:
             raise CellError(f"no verdict: even {rate}, rounding could hide a fit that skips steps")
         return replace(so_far, detail=f"{so_far.detail}; {rate}, no step is missing")
 
-    @property
-    def _epoch_ends(self) -> Array:
-        return np.array(self.problem.checkpoints)
-
     @cached_property
     def _forgets_within_an_epoch(self) -> bool:
         """Whether the first epoch's end would hide that its first steps were skipped."""
@@ -178,14 +174,9 @@ def gaps_in_stretches(problem: Problem, refit: Refit, *, restarts: bool) -> Arra
     return allowance.tolerance * allowance.excess(found)
 
 
-def scale_of(weights: Array) -> float:
-    """Return the factor by which the tolerance grows for weights of this size."""
-    return max(1.0, np.abs(weights).max() / USUAL_WEIGHT)
-
-
-def differences(hypothesis: Hypothesis, weights: Array, expected: Array) -> Array:
-    """Return the differences of packed weights, in the units of `TOLERANCE`."""
-    return centred(hypothesis, (weights - expected) / scale_of(expected))
+def doublings_below(limit: int) -> list[int]:
+    """Return 1, 2, 4 and so on, as far as they are less than `limit`."""
+    return [2**power for power in range((limit - 1).bit_length())]
 
 
 def _check_stretches(problem: Problem, refit: Refit, *, restarts: bool, tf32: bool) -> Check:

@@ -28,7 +28,7 @@ class Candidate:
 
     cause: str
     theory: Theory
-    numbers: tuple[float, ...] | None = None
+    numbers: tuple[float, ...] = ()
 
     @property
     def count(self) -> int:
@@ -38,12 +38,12 @@ class Candidate:
     @property
     def words(self) -> str:
         """The description of the fault, with the fitted numbers."""
-        return self.theory.words(*self.numbers or ())
+        return self.theory.words(*self.numbers)
 
     @property
     def change(self) -> Change:
         """The change to the reference, with the fitted numbers."""
-        return self.theory.change(*self.numbers or ())
+        return self.theory.change(*self.numbers)
 
     def fitted_to(self, windows: list[Window]) -> "Candidate | None":
         """Return it with numbers that reproduce the side in every window, or None if none do.
@@ -107,9 +107,14 @@ def _tempered(window: Window) -> list[Window]:
     problem = unsaturated(window.problem)
     if window.anchor or problem is window.problem:
         return []
-    with window.trace.on(problem) as trace:
-        probed = Window(trace, 0, range(1, NEAR_STEPS + 1))
-    return [probed] if probed.seen else []
+    return _probed(window.trace, problem)
+
+
+def _probed(trace: Trace, problem: Problem, dtype: str | None = None) -> list[Window]:
+    """Return a list of one window on the first steps of another problem, or none if none shows."""
+    with trace.on(problem, dtype) as other:
+        window = Window(other, 0, range(1, NEAR_STEPS + 1))
+    return [window] if window.seen else []
 
 
 def after_probes(found: list[Candidate], window: Window) -> list[Candidate]:
@@ -122,10 +127,9 @@ def after_probes(found: list[Candidate], window: Window) -> list[Candidate]:
     for probe, dtype in _probes(window.trace):
         if len({candidate.cause for candidate in found}) == 1:
             break
-        with window.trace.on(probe, dtype) as trace:
-            probed = Window(trace, 0, range(1, NEAR_STEPS + 1))
-        # A side that ignores the probe's dtype or recipe fits nothing there, which proves nothing.
-        found = (_survivors(found, [window, probed]) if probed.seen else []) or found
+        if probed := _probed(window.trace, probe, dtype):
+            # A side that ignores the probe's dtype or recipe fits nothing, which proves nothing.
+            found = _survivors(found, [window, *probed]) or found
     return found
 
 

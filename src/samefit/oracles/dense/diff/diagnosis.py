@@ -73,15 +73,13 @@ def diagnose(trace: Trace, parting: Parting) -> Diagnosis:
             return clearer
     if window.strength < _FAINTEST:
         return Diagnosis(None, "the difference stays too near rounding for any cause to be tested")
-    if not found and (
-        pair := fitting_pair(Window(trace, _anchors(parting)[0], [parting.agreed, *near]))
-    ):
+    if found:
+        return _choose(after_probes(found, window), window)
+    if pair := fitting_pair(Window(trace, _anchors(parting)[0], [parting.agreed, *near])):
         first, second = pair
         words = f"{first.words}; and besides that, {second.words}"
-        return Diagnosis(first.cause, words, first.numbers or (), besides=second.cause)
-    if not found:
-        return Diagnosis(None, f"no known cause reproduces it. {_evidence(at_parting)}")
-    return _choose(after_probes(found, window), window)
+        return Diagnosis(first.cause, words, first.numbers, besides=second.cause)
+    return Diagnosis(None, f"no known cause reproduces it. {_evidence(at_parting)}")
 
 
 def _in_float64(trace: Trace, step: int) -> Diagnosis | None:
@@ -132,7 +130,7 @@ def _choose(found: list[Candidate], window: Window) -> Diagnosis:
         if began_later and best.cause != "dropped-batch"
         else ""
     )
-    return Diagnosis(best.cause, best.words + since, best.numbers or (), rivals)
+    return Diagnosis(best.cause, best.words + since, best.numbers, rivals)
 
 
 def _unrepeatable(window: Window) -> str | None:

@@ -60,7 +60,7 @@ class Search:
     def first_parting(self, by: int | None = None) -> Parting | None:
         """Return where the fits first part, or None if they agree up to step `by` or the end."""
         length = self._problem.steps_per_epoch
-        doublings = [2**power for power in range((length - 1).bit_length())]
+        doublings = path.doublings_below(length)
         checked = [0]
         last = by or self._problem.steps
         earlier = [step for step in [*doublings, *range(length, last, length)] if step < last]
@@ -90,14 +90,13 @@ class Search:
 
     def strays(self, step: int) -> list[Trace]:
         """Return the sides that have left the reference. Of two that part, at least one has."""
-        gaps = {trace: self.gap_to_reference(trace, step) for trace in self._fallible}
+        gaps = {
+            trace: self._distance(trace.after(step), trace.reference.weights(step))
+            for trace in self._fallible
+        }
         furthest = max(gaps.values())
         limit = self._gaps[step].allowed / len(self._fallible)
         return [trace for trace, gap in gaps.items() if gap > limit or gap == furthest]
-
-    def gap_to_reference(self, trace: Trace, step: int) -> float:
-        """Return a side's largest gap from the reference after a step."""
-        return self._distance(trace.after(step), trace.reference.weights(step))
 
     def note(self, step: int) -> None:
         """Add a step to `gaps`, if both sides give finite weights there."""
@@ -135,7 +134,7 @@ class Search:
         gap = self._distance(*(trace.after(step) for trace in self._traces))
         expected = self._traces[0].reference.weights(step)
         fine = rounding_allowance(self._traces[0].dtype, step, expected)
-        fine = min(fine / path.scale_of(expected), self._tolerance)
+        fine = min(fine / _scale_of(expected), self._tolerance)
         allowed = fine if finely else self._tolerance
         if len(self._fallible) * allowed < gap < np.inf:
             drift = self._drift(step)
@@ -163,5 +162,11 @@ class Search:
         """Return the largest difference, in the units of the tolerance. NaN counts as infinite."""
         assert weights is not None
         assert others is not None
-        gap = float(np.abs(path.differences(self._problem.hypothesis, weights, others)).max())
+        scaled = (weights - others) / _scale_of(others)
+        gap = float(np.abs(allowance.centred(self._problem.hypothesis, scaled)).max())
         return np.inf if np.isnan(gap) else gap
+
+
+def _scale_of(weights: Array) -> float:
+    """Return the factor by which the tolerance grows for weights of this size."""
+    return max(1.0, np.abs(weights).max() / allowance.USUAL_WEIGHT)

@@ -11,7 +11,7 @@ from samefit.oracles.dense.diff.causes.catalogue import CAUSES, UNLISTED
 from samefit.oracles.dense.diff.diagnosis import Diagnosis, diagnose
 from samefit.oracles.dense.diff.search import Parting, Search
 from samefit.oracles.dense.diff.trace import Snapshots, Trace
-from samefit.oracles.dense.reference.descent import DIVERGED, Descent
+from samefit.oracles.dense.reference.descent import Descent, why_diverged
 from samefit.oracles.protocol import Fitter
 from samefit.problem import Problem
 from samefit.recipe import EPSILON_PLACES
@@ -29,8 +29,9 @@ def explain_difference(
         Trace(b, problem, record.dtype, reference) as second,
     ):
         _compare_traces(record, first, second, progress)
-        if not np.abs(reference.weights(record.first_step or record.steps)).max() < DIVERGED:
-            raise UsageError(f"the recipe ({problem.recipe}) diverges; lower its rate.")
+        last_compared = reference.weights(record.first_step or record.steps)
+        if reason := why_diverged(problem.recipe, last_compared):
+            raise UsageError(f"{reason}.")
     own_recipes = {side.label: side.implementation.own(problem.recipe) for side in (a, b) if side}
     for label, own in own_recipes.items():
         if own != problem.recipe:

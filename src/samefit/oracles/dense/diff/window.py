@@ -6,6 +6,7 @@ at its start, so that neither rounding nor the fault is carried into the next.
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,10 +40,8 @@ class Window:
 
     def stretches(self) -> Iterator[tuple[int, Array, int, Array]]:
         """Yield each stretch's starting step and weights, and then its final step and weights."""
-        before = self.anchor, self.first.weights
-        for after in self.seen.items():
-            yield *before, *after
-            before = after
+        points = [(self.anchor, self.first.weights), *self.seen.items()]
+        return ((*before, *after) for before, after in pairwise(points))
 
     def errors(self, change: Change) -> Array:
         """Return the side's weights minus the altered reference's, with a line for each stretch."""

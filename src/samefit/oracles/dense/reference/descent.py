@@ -11,9 +11,9 @@ from samefit.hypothesis import Array
 from samefit.oracles.dense.reference.likelihoods import LIKELIHOODS
 from samefit.oracles.dense.reference.network import block_gradient, nudged_gradient
 from samefit.problem import Problem
-from samefit.recipe import OPTIMISERS
+from samefit.recipe import OPTIMISERS, Recipe
 
-DIVERGED = 1e12  # A recipe that takes a weight beyond this has no answer to judge by.
+_DIVERGED = 1e12  # A recipe that takes a weight beyond this has no answer to judge by.
 # A kink is a jump in the gradient, as in a ReLU or the hinge loss. A row that is within this many
 # rounding errors of one may fall on either side of it.
 _KINK_ROUNDINGS = 32
@@ -139,6 +139,13 @@ class RoundingDescent(Descent):
         # A sum that is taken row by row is rounded once for each row.
         sum_error = self._epsilon * len(y) ** 0.5
         return summed * (1 + self._random.uniform(-sum_error, sum_error, len(summed)))
+
+
+def why_diverged(recipe: Recipe, weights: Array) -> str | None:
+    """Return the message for a recipe that led to these weights, if they are too large to judge."""
+    if np.abs(weights).max() < _DIVERGED:
+        return None
+    return f"the recipe ({recipe}) diverges; lower its rate"
 
 
 def replay(problem: Problem, descend: Callable[[Problem], Descent] = Descent) -> Array:
