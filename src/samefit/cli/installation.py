@@ -35,16 +35,10 @@ def doctor_command(*, as_json: bool) -> int:
 
     It succeeds if some implementation works, none is broken, and any required GPU is seen.
     """
-    implementations, unloadable = {}, {}
-    for name in registry.implementation_names():
-        try:
-            implementations[name] = registry.load_implementation(name)
-        except UsageError as error:
-            unloadable[name] = Health("broken", [str(error)])
     machine, no_gpu = describe_machine(), why_no_gpu()
     with progress_line() as progress:
         progress("importing each framework")
-        found = _diagnose_all(implementations, has_gpu=not no_gpu) | unloadable
+        found = _diagnose_all(has_gpu=not no_gpu)
 
     if as_json:
         document = {
@@ -67,21 +61,20 @@ def doctor_command(*, as_json: bool) -> int:
     )
 
 
-def _diagnose_all(
-    implementations: dict[str, Implementation], *, has_gpu: bool
-) -> dict[str, Health]:
+def _diagnose_all(*, has_gpu: bool) -> dict[str, Health]:
     """Start a worker for each installed implementation, and return every one's health by name."""
-    found, launches = {}, {}
+    found, implementations, launches = {}, {}, {}
     with WorkerPool(threads=usable_cores(), timeout=DEFAULT_TIMEOUT_SECONDS) as pool:
-        for name, implementation in implementations.items():
-            device = "gpu" if has_gpu and "gpu" in implementation.devices else "cpu"
-            setup = Setup(implementation.modes[-1], device)
+        for name in registry.implementation_names():
             try:
+                implementation = implementations[name] = registry.load_implementation(name)
+                device = "gpu" if has_gpu and "gpu" in implementation.devices else "cpu"
+                setup = Setup(implementation.modes[-1], device)
                 if missing := registry.not_installed(name, implementation):
                     found[name] = Health("missing", [missing])
                 else:
                     launches[name] = Launch.of(name, implementation, setup, pool.threads)
-            except CellError as error:
+            except (CellError, UsageError) as error:
                 found[name] = Health("broken", [str(error)])
         pool.start_all(launches.values())
         for name, launch in launches.items():
