@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import samefit
 from samefit.errors import ExitStatus
@@ -72,6 +72,18 @@ def with_residuals(residuals):
 def test_another_loss_gets_no_listed_cause_even_from_a_saturated_start(study, residuals, words):
     found = samefit.diff(with_residuals(residuals), study=study, out=None)
     assert (found.same, found.cause, words in found.explanation) == (False, None, True)
+
+
+@pytest.mark.parametrize("fault", [0.01, np.nan])
+def test_the_weight_that_is_named_is_not_one_of_a_softmax_s_harmless_shift(fault):
+    right = with_residuals(lambda z, y: softmax(z, axis=1) - (y == np.arange(z.shape[1])))
+
+    def shifted(problem):
+        kernel, bias = right(problem)
+        return [kernel + 0.5, bias + np.array([0, fault, 0, 0, 0], bias.dtype)]
+
+    found = diff(shifted, study="softmax")
+    assert (found.first_step, found.weight) == (1, "b1[1]")
 
 
 def test_a_function_may_be_named_reference():

@@ -6,6 +6,7 @@ import numpy as np
 
 from samefit.cell import Progress
 from samefit.errors import UsageError
+from samefit.oracles.dense.checks.allowance import centred
 from samefit.oracles.dense.diff.candidates import NEAR_STEPS
 from samefit.oracles.dense.diff.causes.catalogue import CAUSES, UNLISTED
 from samefit.oracles.dense.diff.diagnosis import Diagnosis, diagnose
@@ -80,7 +81,10 @@ def _locate(record: Diff, a: Trace, b: Trace, parting: Parting) -> Iterator[str]
     ours, theirs = a.after(step), b.after(step)
     assert ours is not None
     assert theirs is not None
-    position = int(np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf).argmax())
+    # As in the search, a softmax's shift is no gap. Centring would spread a NaN to other weights.
+    not_finite = ~np.isfinite(ours - theirs)
+    gaps = not_finite if not_finite.any() else np.abs(centred(problem.hypothesis, ours - theirs))
+    position = int(gaps.argmax())
     record.first_step, record.weight = parting.agreed + 1, problem.name_of(position)
     record.layer = int(record.weight[1:].partition("[")[0])
     epoch, batch = divmod(step - 1, problem.steps_per_epoch)
