@@ -110,3 +110,14 @@ def test_an_implementation_is_given_only_what_it_declares(install, tmp_path):
     [adamw] = samefit.run("logistic", method="sgd", optimizer="adamw", out=None).cells
     assert relu.reason == "plain cannot build a relu model"
     assert adamw.reason == "plain has no adamw optimiser"
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared-error"])
+def test_a_loss_that_is_no_likelihood_gets_no_mle_and_no_standard_errors(install, loss):
+    install(toy="toys:TOY")
+    logistic = registry.load_study("logistic")
+    study = replace(logistic, hypothesis=replace(logistic.hypothesis, likelihood=loss))
+    with Session() as session:
+        sgd, mle = (measure(session, task) for task in select({"new": study}, rows=20_000).tasks)
+    assert (sgd.status, sgd.std_error) == ("passed", ())
+    assert (mle.status, "not a likelihood" in mle.reason) == ("skipped", True)

@@ -106,6 +106,11 @@ class Hypothesis:
         return self.likelihood == "bernoulli" and self.layers == (Layer(1),)
 
     @property
+    def is_probabilistic(self) -> bool:
+        """Whether the loss is a negative log-likelihood, which standard errors and `mle` need."""
+        return self.likelihood not in ("squared-error", "hinge")
+
+    @property
     def parts(self) -> set[str]:
         """The names of the likelihood and activations, which an implementation must have."""
         return {self.likelihood, *(layer.activation for layer in self.layers)}

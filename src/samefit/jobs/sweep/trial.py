@@ -69,7 +69,7 @@ class SeedTrial:
         except (CellError, NotApplicableError) as error:
             return SeedResult(self._cell.seed, status_after(error), str(error))
         missed = None
-        if self._study.truth is not None and "mle" in self._study.methods:
+        if self._study.truth is not None and self._oracle.has_optimum:
             missed = not any(
                 (check.name, check.status) == (RECOVERY, "passed") for check in verdict.checks
             )

@@ -65,6 +65,7 @@ class DenseOracle(Oracle):
     Attributes:
         problem: The workload that each cell fits.
         test_rows: Rows that no fit sees, on which predictions are compared.
+        has_optimum: Whether the optimum of a likelihood identifies the weights.
     """
 
     name = "dense"
@@ -75,7 +76,9 @@ class DenseOracle(Oracle):
         self.problem, self.test_rows = draw_problem(study, method, seed=seed, rows=rows)
         super().__init__(self.problem)
         self._study, self._method = study, method
-        self._has_optimum = study.is_identified and "mle" in study.methods
+        self.has_optimum = (
+            study.is_identified and "mle" in study.methods and study.hypothesis.is_probabilistic
+        )
         self._hypothesis = study.hypothesis
         self._data = self.problem.data
         self._freedom = ending.residual_freedom(study.hypothesis, rows)
@@ -103,7 +106,7 @@ class DenseOracle(Oracle):
     @cached_property
     def _uncertainty(self) -> _Uncertainty:
         end = self.expected[-1]
-        spread = covariance(self._hypothesis, end, self._data) if self._has_optimum else None
+        spread = covariance(self._hypothesis, end, self._data) if self.has_optimum else None
         if spread is None:
             return _Uncertainty()
         noise = np.zeros_like(spread)
@@ -125,7 +128,7 @@ class DenseOracle(Oracle):
     @cached_property
     def optimum(self) -> Array | None:
         """The reference's maximum-likelihood weights, if there are any."""
-        if not self._has_optimum:
+        if not self.has_optimum:
             return None
         start = self.problem.start
         if self._truth is not None:
@@ -355,7 +358,7 @@ class DenseOracle(Oracle):
         """Return the check of the study's claim in a list, which is empty if it has no claim."""
         if not self._claim:
             return []
-        if self._has_optimum and (self._uncertainty.covariance is None or self.optimum is None):
+        if self.has_optimum and (self._uncertainty.covariance is None or self.optimum is None):
             return [Check(ending.CLAIM, "skipped", "too few rows to determine the weights")]
         try:
             check = ending.check_claim(self._claim, self._answer(found, own_loss))
@@ -406,7 +409,7 @@ class DenseOracle(Oracle):
         return (deviance - best) / self._dispersion <= limit
 
     def _check_recovery(self, weights: Array) -> Check:
-        if not self._has_optimum:
+        if not self.has_optimum:
             return Check(
                 ending.RECOVERY,
                 "skipped",

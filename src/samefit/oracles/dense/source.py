@@ -142,6 +142,8 @@ class DenseSource(Source):
             return "the mode compiled is for sgd"
         if cell.method == "mle" and not study.is_identified:
             return f"{cell.study} has no single optimum: its weights are not identified"
+        if cell.method == "mle" and not study.hypothesis.is_probabilistic:
+            return f"the {study.hypothesis.likelihood} loss is not a likelihood, so it has no mle"
         if cell.method == "bayes" and not study.hypothesis.is_logistic:
             return f"bayes is for one sigmoid unit, which {cell.study} is not"
         if part := implementation.lacking_part(study.hypothesis):
