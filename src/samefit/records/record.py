@@ -8,7 +8,7 @@ import json
 import math
 import shlex
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar, get_args
 
 from samefit.cell import Status, is_python_object
-from samefit.errors import ExitStatus
+from samefit.errors import CellError, ExitStatus, NotApplicableError
 
 FORMAT = 1
 
@@ -111,6 +111,11 @@ def _stored_fields(value: Any) -> dict[str, Any]:
     return {name: as_json_data(getattr(value, name)) for name in stored}
 
 
+def status_after(error: CellError | NotApplicableError) -> Status:
+    """Return the status of a cell that raised this in place of an answer."""
+    return "error" if isinstance(error, CellError) else "skipped"
+
+
 def outcome_of(statuses: Collection[Status], *, complete: bool = True) -> ExitStatus:
     """Return the exit status for cells that ended with these statuses."""
     if "failed" in statuses:
@@ -120,10 +125,10 @@ def outcome_of(statuses: Collection[Status], *, complete: bool = True) -> ExitSt
     return ExitStatus.OK
 
 
-def tally(words: Iterable[str], order: Sequence[str] = get_args(Status)) -> str:
+def tally(words: Iterable[str]) -> str:
     """Count statuses or other verdicts, as in "3 passed, 1 failed"."""
     counts = Counter(words)
-    listed = dict.fromkeys([*order, *sorted(counts)])
+    listed = dict.fromkeys([*get_args(Status), *sorted(counts)])
     return ", ".join(f"{counts[word]} {word}" for word in listed if word in counts)
 
 
