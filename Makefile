@@ -12,6 +12,7 @@ FRAMEWORKS := .venv/frameworks.stamp
 DEV := .venv/dev.stamp
 PEERS := .venv/peers.stamp
 RAY := .venv/ray.stamp
+PRETRAINED := .venv/pretrained.stamp
 XLA_GPU := .venv/xla-gpu.stamp
 endif
 
@@ -32,7 +33,7 @@ PYTEST := pytest -p no:benchmark -rsfE
 BY_FILE := -n 2 --dist loadfile --no-loadscope-reorder
 SUITE := not (gpu or slow or gpu_compile or stub_cuda or needs_r)
 
-.PHONY: run test test-variants test-slow test-r test-gpu-compile test-stub-cuda test-lowest lint bench calibrate diagnose shortcuts workloads asv
+.PHONY: run test test-variants test-slow test-r test-gpu-compile test-stub-cuda test-lowest lint bench calibrate diagnose shortcuts workloads pretrained asv
 .PHONY: cuda gpu campaign $(PARTS:%=campaign-%) rehearse summary history-pull history-push site
 
 run: $(FRAMEWORKS)
@@ -84,6 +85,9 @@ shortcuts: $(DEV)
 workloads: $(DEV)
 	$(RUN) tests.random_workloads $(ARGS)
 
+pretrained: $(PRETRAINED)
+	$(RUN) benchmarks.pretrained $(ARGS)
+
 # In an existing environment, asv saves nothing unless it is told the commit.
 asv: $(DEV)
 	test -f ~/.asv-machine.json || $(RUN) asv machine --yes
@@ -131,7 +135,7 @@ $(BIN)/python:
 	$(BIN)/python -m compileall -q src impls data
 	touch $@
 
-.venv/dev.stamp .venv/peers.stamp .venv/ray.stamp: .venv/%.stamp: .venv/frameworks.stamp
+.venv/dev.stamp .venv/peers.stamp .venv/pretrained.stamp .venv/ray.stamp: .venv/%.stamp: .venv/frameworks.stamp
 	$(BIN)/python $(INSTALL) -e ".[$*]"
 	touch $@
 

@@ -21,6 +21,7 @@ _STUDIES = {
         str.strip, (os.environ.get("SAMEFIT_STUDIES") or "logistic,tanh,softmax").split(",")
     )
 }
+_SCALE = os.environ.get("SAMEFIT_SCALE") or None  # Of convnet, transformer and lstm.
 PARAMETERS = {
     "study": list(_STUDIES),
     "impl": ["jax", "keras", "torch", "statsmodels"],
@@ -37,11 +38,11 @@ def setup_cache() -> Cells:
     import samefit
     from samefit.records.record import as_json_data
 
-    results = samefit.run(_STUDIES.values(), out=None).cells
+    results = samefit.run(_STUDIES.values(), scale=_SCALE, out=None).cells
     # So that a series of first fits never mixes cold and warm compile caches.
     if cold := {r.cell.impl for r in results if r.timing and r.timing.compile_cache == "cold"}:
         passed = {result.cell for result in results if result.status == "passed"}
-        again = samefit.run(_STUDIES.values(), impl=cold, out=None).cells
+        again = samefit.run(_STUDIES.values(), impl=cold, scale=_SCALE, out=None).cells
         results += [result for result in again if result.cell in passed]
     cells = {}
     for result in results:
@@ -56,9 +57,7 @@ setup_cache.timeout = 3600
 
 def _passed(cells: Cells, key: Key) -> dict[str, Any]:
     """Under SAMEFIT_REQUIRE_GPU, a missing GPU's cells are there, as errors."""
-    cell = cells.get(
-        (_STUDIES[key[0]], *key[1:]), {"status": "skipped", "reason": "no such device"}
-    )
+    cell = cells.get((_STUDIES[key[0]], *key[1:]), {"status": "skipped", "reason": "no such cell"})
     if cell["status"] == "skipped":
         raise NotImplementedError(cell["reason"])  # asv's way to skip.
     if cell["status"] != "passed":
@@ -70,6 +69,7 @@ class _Suite:
     params = tuple(PARAMETERS.values())
     param_names = tuple(PARAMETERS)
     version = WORKLOAD + (hashlib.sha256(_FILES).hexdigest()[:8] if _FILES else "")
+    version += f"-scale-{_SCALE}" if _SCALE else ""
 
 
 class Fits(_Suite):
@@ -98,7 +98,9 @@ class Fits(_Suite):
             stack = ExitStack()
             atexit.register(stack.close)
             self.session = stack.enter_context(Session())
-            [self.task] = select(_STUDIES[study], impl=impl, method=method, device=device).tasks
+            tasks = select(list(_STUDIES.values()), impl=impl, device=device, scale=_SCALE).tasks
+            wanted = _STUDIES[study], method
+            [self.task] = (task for task in tasks if (task.cell.study, task.cell.method) == wanted)
         if self.sampler is None:
             self.sampler = Sampler(self.session, self.task)
         self.watching.enter_context(self.sampler.watching())
@@ -130,13 +132,13 @@ class Tracked(_Suite):
         self.measured = {check["name"]: check["measured"] for check in self.cell["checks"]}
 
     def track_accuracy_gap(self, *_: object) -> float:
-        return self.measured["equivalence"].get("accuracy", float("nan"))
+        return self.measured.get("equivalence", {}).get("accuracy", float("nan"))
 
     track_accuracy_gap.pretty_name = "Accuracy gap to the reference"
     track_accuracy_gap.unit = "share of rows"
 
     def track_recovery_error(self, *_: object) -> float:
-        return self.measured["recovery"].get("largest_error", float("nan"))
+        return self.measured.get("recovery", {}).get("largest_error", float("nan"))
 
     track_recovery_error.pretty_name = "Largest error in a weight"
     track_recovery_error.unit = "weight"

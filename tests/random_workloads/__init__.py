@@ -4,6 +4,7 @@ samefit seeds `random` before it calls a workload's function, so `--seed` choose
 """
 
 import random
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +37,7 @@ class Plan:
             normalised=random.random() < 0.6,
             dropout=random.choice([0, 0, 0.1, 0.3]),
             optimiser=random.choice([None, "sgd", "momentum", "adam", "adamw", "rmsprop"]),
-            dtype=random.choice(["float32", "float32", "float32", "bfloat16"]),
+            dtype=random.choice(["float32"] * 4 + ["bfloat16", "bfloat16", "float16"]),
             clips=random.random() < 0.3,
             batch=random.choice([4, 16, 48]),
             victim=random.randrange(1000),
@@ -69,6 +70,17 @@ class Plan:
                 else random_numbers.normal(size=size)
             )
             yield (x, random_numbers.integers(CLASSES, size=self.batch)) if self.optimiser else x
+
+    def choose_victim(self, weights):
+        """Return the name of the array to spoil, of those that have a right value to depart from.
+
+        A bias before batch normalisation, or of attention's keys, has a gradient of exactly 0. What
+        a step adds to it is pure rounding, so a slightly different amount is just as right.
+        """
+        is_cancelled = self.architecture == "conv" and self.normalised
+        idle = r"key.*bias" + (r"|(conv|body\.0).*bias" if is_cancelled else "")
+        names = [name for name in weights if not re.search(idle, name)]
+        return names[self.victim % len(names)]
 
     def spoiled(self, before, after):
         """Return an array's value after a step, with the fault in it."""

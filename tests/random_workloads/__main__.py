@@ -57,14 +57,14 @@ def main():
         found = results(framework, seeds, options.kinds, options.compiled, threads=options.threads)
         for plan, kind, result in found:
             print(framework, result.seed, result.mode, kind, result.status, file=sys.stderr)
-            counts[framework, kind, plan.dtype, result.status] += 1
+            counts[framework, kind, plan.dtype, result.mode, result.status] += 1
             remarks = [check.detail for check in result.checks if check.status == "skipped"]
             if result.status != ("passed" if kind == "right" else "failed") or remarks:
                 print(framework, result.seed, result.mode, kind, result.status, plan, flush=True)
                 print("   ", result.reason or "", *remarks, flush=True)
     for key, count in sorted(counts.items()):
         print(*key, count)
-    return any(kind == "right" and status != "passed" for _, kind, _, status in counts)
+    return any(kind == "right" and status != "passed" for _, kind, *_, status in counts)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import samefit
@@ -39,9 +42,18 @@ class Net(nn.Module):
         return plan.spoiled(0, logits) if plan.fault and not plan.optimiser else logits
 
 
+def starting(path, like):
+    """Draw an array as flax would, but in NumPy, which saves seconds of compiling."""
+    if path[-1].key in ("bias", "scale"):
+        return jnp.array(np.full(like.shape, path[-1].key == "scale", like.dtype))
+    inputs = math.prod(like.shape[:-1])
+    return jnp.array(np.random.normal(0, inputs**-0.5, like.shape).astype(like.dtype))
+
+
 def build(plan):
     net, key = Net(plan), jax.random.key(plan.victim)
-    params = jax.jit(net.init)(key, jnp.zeros((1, *plan.shape), int if plan.takes_words else float))
+    example = np.zeros((1, *plan.shape), int if plan.takes_words else float)
+    params = jax.tree.map_with_path(starting, jax.eval_shape(net.init, key, example))
     if not plan.optimiser:
         return samefit.Workload((net.apply, params), plan.batches())
     optimiser = OPTIMISERS[plan.optimiser](plan.rate)
@@ -59,7 +71,8 @@ def build(plan):
         updates, moments = optimiser.update(gradients, state["moments"], params)
         after, structure = jax.tree.flatten(optax.apply_updates(params, updates))
         if plan.fault:
-            victim = plan.victim % len(after)
+            names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(params)]
+            victim = names.index(plan.choose_victim(names))
             after[victim] = plan.spoiled(jax.tree.leaves(params)[victim], after[victim])
         return structure.unflatten(after), {"key": key, "moments": moments}, loss
 

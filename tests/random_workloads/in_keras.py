@@ -16,7 +16,7 @@ OPTIMISERS = {
 
 
 def build(plan):
-    keras.config.set_dtype_policy("float32" if plan.dtype == "float32" else "mixed_bfloat16")
+    keras.config.set_dtype_policy("float32" if plan.dtype == "float32" else f"mixed_{plan.dtype}")
     x = inputs = keras.Input(plan.shape, dtype="int32" if plan.takes_words else "float32")
     if plan.takes_words:
         x = layers.Embedding(WORDS, plan.width)(x)
@@ -42,7 +42,8 @@ def build(plan):
     model = keras.Model(inputs, logits)
     optimiser = OPTIMISERS[plan.optimiser](plan.rate, global_clipnorm=0.5 if plan.clips else None)
     model.compile(optimiser, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    victim = model.trainable_weights[plan.victim % len(model.trainable_weights)]
+    weights = {weight.path: weight for weight in model.trainable_weights}
+    victim = weights[plan.choose_victim(weights)]
 
     def step(x, y):
         before = victim.numpy().copy() if plan.fault else None

@@ -39,7 +39,8 @@ class Net(nn.Module):
 
     def forward(self, x):
         plan = self.plan
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=plan.dtype == "bfloat16"):
+        narrow = torch.float16 if plan.dtype == "float16" else torch.bfloat16
+        with torch.autocast(x.device.type, narrow, enabled=plan.dtype != "float32"):
             x = self.body(x.permute(0, 3, 1, 2) if plan.architecture == "conv" else self.embed(x))
             logits = self.head(x[0] if plan.architecture == "lstm" else x).float()
         return plan.spoiled(0, logits) if plan.fault and not plan.optimiser else logits
@@ -51,7 +52,7 @@ def build(plan):
         return samefit.Workload(model.eval(), plan.batches())
     weights = list(model.parameters())
     optimiser = OPTIMISERS[plan.optimiser](weights, lr=plan.rate)
-    victim = weights[plan.victim % len(weights)]
+    victim = model.get_parameter(plan.choose_victim(dict(model.named_parameters())))
 
     def step(x, y):
         before = victim.detach().clone()

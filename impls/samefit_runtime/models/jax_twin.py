@@ -15,9 +15,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax._src import core
+from jax import api_util, lax
+from jax._src import config, core
 
+from samefit.errors import CellError
 from samefit.worker.rounding import TF32_EPSILON, Rounding, with_result_errors, with_term_errors
 from samefit_runtime.models import jax_in_numpy
 
@@ -47,6 +48,11 @@ Values = list[Any]  # Arrays of NumPy or of JAX.
 @contextlib.contextmanager
 def widened(rounding: Rounding) -> Iterator[None]:
     """Compute in float64 within the block, whatever the user's code has compiled."""
+    if not hasattr(core, "set_current_trace"):
+        raise CellError(
+            f"the float64 twin needs JAX 0.4.36 or later, not {jax.__version__}. In a comparison, "
+            "only the base needs that"
+        )
     with core.set_current_trace(_Widening(rounding)), np.errstate(all="ignore"):
         yield
 
@@ -59,7 +65,7 @@ class _Widening(core.EvalTrace):
         self._rounding = rounding
 
     def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
-        given = list(map(jax.typeof, args))
+        given = list(map(api_util.shaped_abstractify, args))
         types, _ = primitive.abstract_eval(*given, **params)
         types = types if primitive.multiple_results else [types]
         results = self._apply(primitive, list(map(_as_array, args, given)), params, types)
@@ -140,7 +146,7 @@ class _Widening(core.EvalTrace):
             return _in_float64(function, name, dtypes, errors, bit, *map(np.asarray, args))
         # Errors of 0, so that the exact run and the replays share their compiled code.
         errors = np.zeros(len(args) + 2) if errors is None else errors
-        with jax.enable_x64():
+        with config.enable_x64(True):
             return _kernel(primitive, tuple(params.items()), dtypes)(errors, bit, *args)
 
     def _draw_errors(self, name: str, args: Values, params: Any) -> Any:
@@ -214,7 +220,9 @@ def _kernel(primitive: Any, settings: tuple[tuple[str, Any], ...], dtypes: Seque
 
 def _as_written(primitive: Any, args: Values, params: Any) -> Values:
     """Return a primitive's results as JAX computes them."""
-    return _listed(primitive.bind(*args, **primitive.get_bind_params(params)))
+    bound = primitive.get_bind_params(params)
+    functions, params = bound if isinstance(bound, tuple) else ((), bound)  # Older JAX's form.
+    return _listed(primitive.bind(*functions, *args, **params))
 
 
 def _suits_numpy(name: str, args: Values, types: Sequence[Any]) -> bool:
@@ -311,6 +319,7 @@ _BODIES: dict[str, Callable[[Evaluate, Values, Any], Values]] = {
         ("closed_call", "core_call", "custom_jvp_call", "custom_vjp_call"),
         lambda evaluate, args, params: evaluate(params["call_jaxpr"], args),
     ),
+    "custom_vjp_call_jaxpr": lambda evaluate, args, params: evaluate(params["fun_jaxpr"], args),
     "cond": lambda evaluate, args, params: evaluate(params["branches"][int(args[0])], args[1:]),
     "scan": _scan,
     "while": _while,

@@ -43,7 +43,7 @@ class JaxArrays(Model):
         return jax.device_put(np.array(values, like.dtype))
 
     def epsilon(self, array: Any) -> float:
-        dtype = jax.typeof(array).dtype
+        dtype = array.dtype if hasattr(array, "dtype") else jnp.result_type(array)
         return float(jnp.finfo(dtype).eps) if jnp.issubdtype(dtype, jnp.floating) else 0.0
 
     def widened(self, rounding: Rounding) -> AbstractContextManager[object]:

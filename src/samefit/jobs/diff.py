@@ -11,7 +11,7 @@ from samefit.cell import (
     no_progress,
 )
 from samefit.contract import Implementation
-from samefit.engine import functions
+from samefit.engine import functions, registry
 from samefit.engine.launch import Origin
 from samefit.engine.runner import Runner
 from samefit.engine.selection import Name, cell_options, select
@@ -137,7 +137,8 @@ def _choose_task(sides: list[Side], study: Name, options: dict[str, Any]) -> Tas
     live = [side for side in sides if not side.is_reference]
     if not live:
         raise UsageError("name a side other than the reference.")
-    if functions.is_function(study) or any(functions.is_workload(side.impl) for side in live):
+    is_workload = functions.is_function(study) or registry.load_source(str(study)).is_as_written
+    if is_workload or any(functions.is_workload(side.impl) for side in live):
         raise UsageError("diff cannot follow a workload; `samefit compare` names the wrong array.")
     if any(side.stored for side in live):
         raise UsageError(

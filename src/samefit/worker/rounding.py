@@ -64,7 +64,11 @@ class Rounding:
         rounds a fifth of the results the other way, as leaving out an earlier rounding does. That
         is 0.45 units on average, and the amplified share gives `MARGIN` times as much.
         """
-        return self._random.uniform(*((2.5, 4.5) if self.is_amplified else (0.1, 0.4)))
+        if not self.is_amplified:
+            return self._random.uniform(0.1, 0.4)
+        # In either direction from the nearest float, or every replay would break a tie one way.
+        stretch = self._random.uniform(3.5, 5.5)
+        return self._random.choice((stretch, -stretch)) - 1
 
     def bit(self) -> int:
         """Draw which low bit, with the next one, gives the sign of each term's error."""

@@ -71,8 +71,8 @@ class Grid:
         grid = cls()
         for point in product(*(_values_of(options.get(name)) for name in _GRIDS)):
             selection = select(**options | dict(zip(_GRIDS, point, strict=True)))
-            if selection.workloads:
-                raise UsageError("a sweep is for studies, whose true weights are known.")
+            if any(source.is_as_written for source in selection.sources.values()):
+                raise UsageError("a sweep is for studies whose true weights are known.")
             if "bayes" in selection.methods:
                 raise UsageError(
                     "a sweep is for sgd and mle, not bayes or a study that has only that."
