@@ -147,7 +147,7 @@ class _Widening(TorchDispatchMode):
         terms = max(each.numel() for each in floats.values()) if operation.is_sum else 1
         wide = {key: each.to(torch.float64) for key, each in floats.items()}
         if operation.is_sum and self._rounding.replay:
-            for key in floats.keys() - changed:
+            for key in (key for key in floats if key not in changed):  # In order, as each draws.
                 wide[key] = self._disturb_terms(wide[key], floats[key], operation, terms)
         wide_args, wide_kwargs = structure.unflatten(
             torch.float64 if isinstance(each, torch.dtype) and each in _NARROW
@@ -164,7 +164,7 @@ class _Widening(TorchDispatchMode):
         self._rounding.widened += 1
 
         originals = {id(each): each for each in written}
-        for key in changed & floats.keys():
+        for key in (key for key in floats if key in changed):
             originals[id(wide[key])] = floats[key]
             floats[key].copy_(self._round(wide[key], floats[key].dtype, terms))
         results, result_structure = tree_flatten(result)

@@ -38,12 +38,14 @@ class Origin:
         python: Another interpreter.
         folders: These come before all others on the worker's path.
         in_process: Whether a Python function is called here, with no worker at all.
+        variables: Further environment variables, as pairs of name and value.
     """
 
     name: str = ""
     python: str | None = None
     folders: tuple[str, ...] = ()
     in_process: bool = False
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 HERE = Origin()
@@ -92,6 +94,7 @@ class Launch:
             # So a worker can neither wander to another GPU, nor hold one while it uses the CPU.
             "CUDA_VISIBLE_DEVICES": find_gpu(setup.device).uuid if setup.on_gpu else "",
             **implementation.switches(setup),
+            **dict(origin.variables),
         }
         if origin.folders:
             inherited = filter(None, [os.environ.get("PYTHONPATH")])

@@ -28,6 +28,8 @@ from samefit.workload import BaseWorkload
 _Result = TypeVar("_Result")
 
 _handles = count()
+# A twin is never timed, so it may use huge pages, which its large temporary arrays fill far sooner.
+_FOR_TWINS = (("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),)
 
 
 class Runner:
@@ -106,7 +108,7 @@ class Runner:
         if judge and self.session.oracle(judge) is self.session.oracle(task):
             task = judge
         cell = replace(task.cell, mode="stock")
-        origin = replace(task.origin, name=f"twin of {task.origin.name}")
+        origin = replace(task.origin, name=f"twin of {task.origin.name}", variables=_FOR_TWINS)
         return Runner(self.session, replace(task, cell=cell, origin=origin))
 
     def temporary_folder(self) -> Path:

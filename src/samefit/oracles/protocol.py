@@ -121,6 +121,9 @@ class Oracle:
         """
         _ = self.expected
 
+    def begin(self, fitter: Fitter) -> None:
+        """Start, in the background, what `checker` will need, while a side's worker starts."""
+
     def verify(self, outcome: Outcome, fitter: Fitter) -> Verdict:
         """Judge an answer. Raises CellError if no check can decide."""
         return Verdict((self._check_path(outcome.path),))

@@ -4,6 +4,7 @@ The first fit pauses after each step, so that the twin can repeat it. A later fi
 the same bytes. On a device that never does, each timed fit has one step, chosen at random, checked.
 """
 
+import contextlib
 import math
 import random
 import threading
@@ -16,7 +17,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from samefit.cell import Cell, kind_of
 from samefit.contract import Implementation, Outcome
-from samefit.errors import CellError
+from samefit.errors import CellError, NotApplicableError
 from samefit.hypothesis import Array
 from samefit.oracles.protocol import Checker, Fitter, LoadedWorkload, Oracle, Sample, Source
 from samefit.records.evidence import Profile
@@ -117,18 +118,32 @@ class TwinOracle(Oracle):
         self._lock = threading.RLock()  # The two sides of a comparison load at the same time.
         self._twin: LoadedWorkload | None = None
         self._files = count()
+        self._spare: list[str] = []
 
     def solve(self) -> None:
         """Do nothing, as the right answer to a step depends on the side's state before it."""
 
+    def begin(self, fitter: Fitter) -> None:
+        def start() -> None:
+            with contextlib.suppress(
+                CellError, NotApplicableError
+            ):  # `checker` tries again, and reports it.
+                self._describe(fitter)
+
+        threading.Thread(target=start, daemon=True).start()
+
     def checker(self, fitter: Fitter, loaded: LoadedWorkload) -> Checker:
+        self._describe(fitter)
+        return TwinChecker(self, fitter, loaded)
+
+    def _describe(self, fitter: Fitter) -> None:
+        """Start the twin and have it save the starting state, unless that has been done."""
         with self._lock:
             if not self.workload.start_hash:
                 self.folder = fitter.temporary_folder()
                 found = self._start_twin(fitter).call("describe", file=self.start_file)
                 self.workload.start_hash = found.pop("start_hash")
                 self.described = WorkloadRecord(**found)
-        return TwinChecker(self, fitter, loaded)
 
     def summarise(self, verdict: Verdict, path: Array, precision: str = "full") -> Verdict:
         return verdict
@@ -138,9 +153,15 @@ class TwinOracle(Oracle):
         """The file of the starting state and batches, which every side takes."""
         return str(self.folder / "start")
 
-    def new_file(self) -> str:
-        """Return a name under which a side can save its state."""
-        return str(self.folder / str(next(self._files)))
+    def take_file(self) -> str:
+        """Return a name under which a side can save its state, until it gives that back."""
+        with self._lock:
+            return self._spare.pop() if self._spare else str(self.folder / str(next(self._files)))
+
+    def give_back(self, file: str) -> None:
+        """Let a file be used again, unless it is the starting state."""
+        if file != self.start_file:
+            self._spare.append(file)
 
     def judge(
         self, fitter: Fitter, step: int, before: str, after: str, traits: list[Any]
@@ -268,16 +289,16 @@ class TwinChecker(Checker):
         seconds, compiles, before = 0.0, 0, oracle.start_file
         self.loaded.call("reset")
         for first, last in pairwise(stops):
-            after = oracle.new_file() if first in checked or last in checked else None
+            after = oracle.take_file() if first in checked or last in checked else None
             reply = self.loaded.call("advance", steps=last - first, place=place, save=after)
             seconds, compiles = seconds + reply["seconds"], compiles + reply["compiles"]
             if first in checked and after:
                 judged.append(oracle.judge(self.fitter, first, before, after, reply["traits"]))
-            self._discard(before)
+            oracle.give_back(before)
             before = after or oracle.start_file
             if judged and judged[-1].wrong:
                 break
-        self._discard(before)
+        oracle.give_back(before)
         found = self.loaded.call("finish")
         path, digest = found["path"], found["digest"]
         if len(judged) == self._steps and not judged[-1].wrong:
@@ -287,10 +308,6 @@ class TwinChecker(Checker):
         self._digests.add(digest)
         device = kind_of(self.fitter.cell.device)
         return Sample(seconds, Outcome(path, device, digest=digest), compiles)
-
-    def _discard(self, file: str) -> None:
-        if file != self.oracle.start_file:
-            Path(file).unlink()
 
     def _watch_memory(self) -> None:
         """Warn if every fit so far has left more memory in use than the one before it."""

@@ -117,14 +117,6 @@ def allocated_memory() -> int:
     return in_own_mappings + in_arenas
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, as faulting in new pages costs more than a pass over them."""
-    trim_threshold, mmap_max = -1, -4  # From malloc.h.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, 2**31 - 1)
-
-
 def available_memory() -> int:
     """Return the bytes that can still be allocated, on the host and within a container's limit."""
     found = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())

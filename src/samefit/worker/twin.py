@@ -53,7 +53,6 @@ class Twin:
     def __init__(self, model: Model) -> None:
         self._model = model
         _require_memory(model)
-        probes.keep_freed_memory()
         # By step: the state that is not arrays, and the arrays that a side does not have.
         self._rest = {0: model.remember_rest()}
         self._own_arrays: dict[int, Arrays] = {}
@@ -190,8 +189,9 @@ class Twin:
             return MARGIN * drifts[name] + exact[name].floor
 
         # The first step is always replayed, so that a pass can say what it is worth.
-        beyond = [name for name in errors if not (least and errors[name] <= limit(name))]
-        kept = {name: exact[name].values.copy() for name in errors if beyond}
+        changed = [name for name in errors if exact[name].update or errors[name]]
+        beyond = [name for name in changed if not (least and errors[name] <= limit(name))]
+        kept = {name: exact[name].values.copy() for name in changed if beyond}
         for replay in range(1, _MOST_REPLAYS + 1):
             if not beyond or (math.inf in (errors[name] for name in beyond) and replay > 2):
                 break
@@ -200,7 +200,7 @@ class Twin:
             is_amplified = replay % 2 == 0
             found = self._run(step, start, Rounding(step * _MOST_REPLAYS + replay, is_amplified))
             # Later replays widen only the limits that need it.
-            for name in errors if replay == 1 else beyond:
+            for name in changed if replay == 1 else beyond:
                 drift = norm(kept[name], model.to_host(found[name])) if name in found else math.inf
                 drift /= MARGIN if is_amplified else 1
                 # A replay that overflows can excuse an overflow, and nothing else.

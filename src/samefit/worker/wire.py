@@ -18,6 +18,8 @@ from samefit.workload import BaseWorkload
 
 Message = dict[str, Any]
 
+_ALIGNMENT = 64
+
 
 def send(stream: IO[bytes], message: Message) -> None:
     """Write a message. Its top-level values may be NumPy arrays; all others must suit JSON."""
@@ -27,7 +29,9 @@ def send(stream: IO[bytes], message: Message) -> None:
         "arrays": {key: (array.dtype.str, array.shape) for key, array in arrays.items()},
     }
     payloads = [array.ravel().view(np.uint8) for array in arrays.values()]
-    stream.write(json.dumps(header).encode() + b"\n")
+    line = json.dumps(header).encode()
+    # Padded, so that the arrays of a saved message are aligned when they are mapped into memory.
+    stream.write(line + b" " * (-(len(line) + 1) % _ALIGNMENT) + b"\n")
     stream.writelines(payload.data for payload in payloads)
     stream.flush()
 
@@ -47,8 +51,12 @@ def receive(stream: Any) -> Message:
 
 
 def write_file(path: Path, message: Message) -> None:
-    """Save a message, for another worker to read."""
-    with path.open("wb") as stream:
+    """Save a message, for another worker to read.
+
+    An existing file is overwritten in place, as its pages in the cache are quicker than new ones.
+    """
+    path.touch()
+    with path.open("r+b") as stream:
         send(stream, message)
 
 
@@ -56,7 +64,7 @@ def read_file(path: Path) -> Message:
     """Return a saved message. Its arrays are mapped into memory, and are read-only."""
     with path.open("rb") as stream:
         header, offset = json.loads(stream.readline()), stream.tell()
-        mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        mapped = mmap.mmap(stream.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ)
     message: Message = header["fields"]
     for key, (dtype, shape) in header["arrays"].items():
         message[key] = array = np.ndarray(shape, dtype, mapped, offset)
