@@ -12,7 +12,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These build environments, or need a GPU or files of the reader's own. They are only parsed.
 ELSEWHERE = re.compile(
     r"compare|bisect|envs|gpu|bayes|biopsy-683|TABLE|RUN|\.json"
-    r"|numpy|examples/(porting|workloads)|--epsilon|==|train\.py"
+    r"|convnet|numpy|examples/(porting|workloads)|--epsilon|==|train\.py"
 )
 
 

@@ -96,6 +96,53 @@ def test_a_mistake_gets_a_message_that_points_at_it(judged, name, words):
 
 
 @pytest.mark.variants
+def test_jitted_code_is_told_where_its_nan_comes_from_and_that_it_compiles_again():
+    def jitted(fault):
+        def workload():
+            import jax
+
+            def apply(weights, x):
+                return jax.numpy.sqrt(weights * x)
+
+            def compiled_anew(*arguments):
+                return jax.jit(lambda weights, x: weights * x)(*arguments)
+
+            work = jax.jit(apply) if fault == "nan" else compiled_anew
+            return samefit.Workload((work, -jax.numpy.ones(3)), np.ones((2, 3)))
+
+        return samefit.run(workload, out=None).cells[0].reason
+
+    lines = Path(__file__).read_text().splitlines()
+    line = 1 + lines.index("                return jax.numpy.sqrt(weights * x)")
+    assert jitted("nan").endswith(f"comes out of sqrt\n  at {__file__}:{line}")
+    assert "it compiled again during a steady fit" in jitted("compiles")
+
+
+@pytest.mark.variants
+def test_a_large_array_is_widened_in_chunks_that_miss_no_element():
+    def workload(last=1):
+        import torch
+
+        model = torch.nn.Linear(1000, 300)  # More than one chunk, and not a whole number of them.
+        optimizer = torch.optim.Adam(model.parameters())
+
+        def step(x):
+            optimizer.zero_grad()
+            (loss := model(x).square().mean()).backward()
+            model.weight.grad[-1, -1] *= last
+            optimizer.step()
+            return loss
+
+        return samefit.Workload(model, torch.randn(2, 8, 1000), step=step, state=[optimizer])
+
+    def spoiled():
+        return workload(-1)
+
+    [cell] = samefit.compare(workload, spoiled, answers_only=True, out=None).cells
+    assert (cell.base.status, cell.new.status) == ("passed", "failed")
+
+
+@pytest.mark.variants
 def test_a_step_that_hangs_is_stopped_at_its_line():
     [cell] = samefit.run(f"{FILE}:hangs", timeout=15, out=None).cells
     assert "timed out" in cell.reason

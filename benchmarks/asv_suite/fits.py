@@ -21,7 +21,7 @@ _STUDIES = {
         str.strip, (os.environ.get("SAMEFIT_STUDIES") or "logistic,tanh,softmax").split(",")
     )
 }
-_SCALE = os.environ.get("SAMEFIT_SCALE") or None  # Of convnet, transformer and lstm.
+_SCALE = os.environ.get("SAMEFIT_SCALE") or None  # Of the built-in networks.
 PARAMETERS = {
     "study": list(_STUDIES),
     "impl": ["jax", "keras", "torch", "statsmodels"],

@@ -1,4 +1,4 @@
-"""The studies `convnet`, `transformer` and `lstm` in flax. Each is an ordinary workload."""
+"""The built-in networks in flax. Each is an ordinary workload."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,27 @@ import optax
 import samefit
 from samefit.hypothesis import Array
 from samefit_runtime import networks
-from samefit_runtime.networks import ADAM_EPSILON, CLASSES, NORM_EPSILON, WORDS, Network
+from samefit_runtime.networks import CLASSES, EPSILON, NORM_EPSILON, WORDS, Network
+
+
+class Perceptron(nn.Module):
+    """Two layers of tanh units, and a dense layer."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, hidden: jax.Array) -> jax.Array:
+        for name in ("first", "second"):
+            hidden = nn.tanh(nn.Dense(self.width, name=name)(hidden))
+        return nn.Dense(CLASSES, name="head")(hidden)
+
+
+def mlp(scale: int = 1) -> samefit.Workload:
+    """Return the study `mlp`, whose step is a `lax.scan` within another."""
+    shared = networks.mlp(scale)
+    optimizer = optax.rmsprop(shared.learning_rate, networks.RMS_DECAY, EPSILON**2)
+    points = np.zeros((1, networks.FEATURES), np.float32)
+    return _training(Perceptron(shared.width), optimizer, shared, points, shared.weights, _epochs)
 
 
 class ConvNet(nn.Module):
@@ -37,7 +57,7 @@ def convnet(scale: int = 1) -> samefit.Workload:
     shared = networks.convnet(scale)
     optimizer = optax.sgd(shared.learning_rate, networks.MOMENTUM)
     images = np.zeros((1, networks.SIDE, networks.SIDE, networks.CHANNELS), np.float32)
-    return _training(ConvNet(shared.width), optimizer, shared, images, shared.weights)
+    return _training(ConvNet(shared.width), optimizer, shared, images, shared.weights, _step)
 
 
 class Transformer(nn.Module):
@@ -63,13 +83,13 @@ def transformer(scale: int = 1) -> samefit.Workload:
     """Return the study `transformer`."""
     shared = networks.transformer(scale)
     decay = networks.WEIGHT_DECAY
-    optimizer = optax.adamw(shared.learning_rate, eps=ADAM_EPSILON, weight_decay=decay)
+    optimizer = optax.adamw(shared.learning_rate, eps=EPSILON, weight_decay=decay)
     kernels = shared.weights | {
         f"attention{index}/{name}": shared.weights[f"{name}{index}"]
         for index in range(networks.BLOCKS)
         for name in ("query", "key", "value", "out")
     }
-    return _training(Transformer(shared.width), optimizer, shared, _WORDS, kernels)
+    return _training(Transformer(shared.width), optimizer, shared, _WORDS, kernels, _step)
 
 
 class Recurrent(nn.Module):
@@ -87,20 +107,25 @@ class Recurrent(nn.Module):
 def lstm(scale: int = 1) -> samefit.Workload:
     """Return the study `lstm`."""
     shared = networks.lstm(scale)
-    optimizer = optax.adam(shared.learning_rate, eps=ADAM_EPSILON)
+    optimizer = optax.adam(shared.learning_rate, eps=EPSILON)
     kernels = shared.weights | {
         f"lstm/{source}{gate}": kernel
         for source, name in (("i", "input"), ("h", "recurrent"))
         for gate, kernel in zip("ifgo", np.split(shared.weights[name], 4, axis=1), strict=True)
     }
-    return _training(Recurrent(shared.width), optimizer, shared, _WORDS, kernels)
+    return _training(Recurrent(shared.width), optimizer, shared, _WORDS, kernels, _step)
 
 
 _WORDS = np.zeros((1, networks.LENGTH), np.int32)
 
 
 def _training(
-    model: nn.Module, optimizer: Any, shared: Network, example: Array, kernels: dict[str, Array]
+    model: nn.Module,
+    optimizer: Any,
+    shared: Network,
+    example: Array,
+    kernels: dict[str, Array],
+    step: Callable[..., Any],
 ) -> samefit.Workload:
     """Return the workload that trains a model. `kernels` are by the paths of their layers."""
 
@@ -112,7 +137,7 @@ def _training(
 
     shapes = jax.eval_shape(lambda: model.init(jax.random.PRNGKey(0), example))
     variables = jax.device_put(jax.tree_util.tree_map_with_path(starting, shapes))
-    step = jax.jit(partial(_step, model.apply, optimizer))
+    step = jax.jit(partial(step, model.apply, optimizer))
     state = jax.jit(optimizer.init)(variables["params"])
     return samefit.Workload((model.apply, variables), shared.batches, step=step, state=state)
 
@@ -134,3 +159,19 @@ def _step(
     (loss, (statistics, accuracy)), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
     updates, state = optimizer.update(gradients, state, params)
     return statistics | {"params": optax.apply_updates(params, updates)}, state, (loss, accuracy)
+
+
+def _epochs(
+    apply: Callable[..., Any], optimizer: Any, variables: Any, state: Any, *batch: jax.Array
+) -> tuple[Any, Any, Any]:
+    minibatches = [each.reshape(networks.MINIBATCHES, -1, *each.shape[1:]) for each in batch]
+
+    def update(carried: Any, minibatch: Any) -> Any:
+        variables, state, results = _step(apply, optimizer, *carried, *minibatch)
+        return (variables, state), results
+
+    def epoch(carried: Any, _: None) -> Any:
+        return jax.lax.scan(update, carried, minibatches)
+
+    (variables, state), results = jax.lax.scan(epoch, (variables, state), length=networks.EPOCHS)
+    return variables, state, [each[0].mean() for each in results]

@@ -1,4 +1,4 @@
-"""The studies `convnet`, `transformer` and `lstm` in Keras. Each is an ordinary workload."""
+"""The built-in networks in Keras. Each is an ordinary workload."""
 
 from typing import Any
 
@@ -8,7 +8,31 @@ from keras import layers, optimizers
 import samefit
 from samefit.hypothesis import Array
 from samefit_runtime import networks
-from samefit_runtime.networks import ADAM_EPSILON, CLASSES, LENGTH, NORM_EPSILON, WORDS, Network
+from samefit_runtime.networks import CLASSES, EPSILON, LENGTH, NORM_EPSILON, WORDS, Network
+
+
+def mlp(scale: int = 1) -> samefit.Workload:
+    """Return the study `mlp`, whose step is a call of `model.fit`."""
+    shared = networks.mlp(scale)
+    hidden = points = keras.Input((networks.FEATURES,))
+    for name in ("first", "second"):
+        hidden = _applied(layers.Dense(shared.width, "tanh"), [hidden], shared.weights[name])
+    optimizer = optimizers.RMSprop(shared.learning_rate, networks.RMS_DECAY, epsilon=EPSILON**2)
+    model = _compiled(points, hidden, optimizer, shared)
+
+    def step(points: Any, classes: Any) -> tuple[float, float]:
+        history = model.fit(
+            points,
+            classes,
+            batch_size=len(points) // networks.MINIBATCHES,
+            epochs=networks.EPOCHS,
+            steps_per_epoch=networks.MINIBATCHES,
+            shuffle=False,
+            verbose=0,
+        ).history
+        return history["loss"][0], history["accuracy"][0]
+
+    return samefit.Workload(model, shared.batches, step=step)
 
 
 def convnet(scale: int = 1) -> samefit.Workload:
@@ -56,7 +80,7 @@ def transformer(scale: int = 1) -> samefit.Workload:
         up = layers.Dense(4 * width, "gelu", use_bias=False)
         wide = _applied(up, [normalised(hidden)], weights[f"up{index}"])
         hidden += _applied(layers.Dense(width, use_bias=False), [wide], weights[f"down{index}"])
-    optimizer = optimizers.AdamW(shared.learning_rate, networks.WEIGHT_DECAY, epsilon=ADAM_EPSILON)
+    optimizer = optimizers.AdamW(shared.learning_rate, networks.WEIGHT_DECAY, epsilon=EPSILON)
     return _training(words, layers.GlobalAveragePooling1D()(hidden), optimizer, shared)
 
 
@@ -68,15 +92,20 @@ def lstm(scale: int = 1) -> samefit.Workload:
     hidden = _embedded(words, weights["words"])
     recurrent = layers.LSTM(shared.width, return_sequences=True, unit_forget_bias=False)
     hidden = _applied(recurrent, [hidden], weights["input"], weights["recurrent"])
-    optimizer = optimizers.Adam(shared.learning_rate, epsilon=ADAM_EPSILON)
+    optimizer = optimizers.Adam(shared.learning_rate, epsilon=EPSILON)
     return _training(words, layers.GlobalAveragePooling1D()(hidden), optimizer, shared)
 
 
-def _training(inputs: Any, features: Any, optimizer: Any, shared: Network) -> samefit.Workload:
-    """Put a dense layer on some features, and return the workload that trains the whole model."""
+def _compiled(inputs: Any, features: Any, optimizer: Any, shared: Network) -> keras.Model:
+    """Put a dense layer on some features, and return the whole model, ready to train."""
     model = keras.Model(inputs, _applied(layers.Dense(CLASSES), [features], shared.weights["head"]))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile(optimizer, loss, metrics=["accuracy"])
+    return model
+
+
+def _training(inputs: Any, features: Any, optimizer: Any, shared: Network) -> samefit.Workload:
+    model = _compiled(inputs, features, optimizer, shared)
 
     def step(inputs: Any, classes: Any) -> Any:
         model.reset_metrics()  # Older releases return the means since the first step.

@@ -1,4 +1,4 @@
-"""The data and starting weights of the studies `convnet`, `transformer` and `lstm`.
+"""The data and starting weights of the studies `mlp`, `convnet`, `transformer` and `lstm`.
 
 Each is a softmax classifier of `CLASSES` classes. Every framework builds it from its own layers,
 and takes all its numbers from here, so that they all follow the same path. Each batch is new, so
@@ -18,6 +18,8 @@ from samefit.hypothesis import Array
 from samefit.workload import NETWORKS_VARIABLE, RUNS_WORKLOADS, SHARING_THE_GPU
 
 CLASSES = 10
+FEATURES = 64  # Of a point.
+EPOCHS, MINIBATCHES = 2, 2
 SIDE, CHANNELS = 16, 3  # Of an image.
 WORDS, LENGTH = 64, 16  # The size of the vocabulary, and of a sequence.
 HEAD_SIZE = 16
@@ -28,8 +30,9 @@ NORM_EPSILON = 1e-5
 NORM_MOMENTUM = 0.9
 MOMENTUM = 0.9
 WEIGHT_DECAY = 0.01
-# Keras puts Adam's ε elsewhere in the formula. They agree only if it is too small to matter.
-ADAM_EPSILON = 1e-12
+RMS_DECAY = 0.9
+# The frameworks put ε in different places in their formulas, so it must be too small to matter.
+EPSILON = 1e-12
 
 _WIDTH = _BATCH_SIZE = 32  # At scale 1.
 _TOPICAL_SHARE = 0.4
@@ -62,6 +65,17 @@ def with_networks(implementation: Implementation, module: str, **variables: str)
     fields = RUNS_WORKLOADS | {"workloads": ("network",), "choices": (), "networks": None}
     networks = replace(implementation, **fields, switches=lambda setup: switches)
     return replace(implementation, networks=networks)
+
+
+def mlp(scale: int = 1) -> Network:
+    """Two layers of tanh units, four times as wide as the others' are, trained by RMSprop.
+
+    A step is `EPOCHS` epochs of the framework's own loop, each through `MINIBATCHES` parts of the
+    batch in order. It returns the mean loss and accuracy of the first epoch.
+    """
+    random, width = _generator(), 4 * _WIDTH * scale
+    shapes = {"first": (FEATURES, width), "second": (width, width), "head": (width, CLASSES)}
+    return Network(width, 0.001 / scale, _kernels(random, shapes), _points(random, scale))
 
 
 def convnet(scale: int = 1) -> Network:
@@ -120,6 +134,15 @@ def _kernels(random: np.random.Generator, shapes: dict[str, tuple[int, ...]]) ->
         name: random.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[:-1]))
         for name, shape in shapes.items()
     }
+
+
+def _points(random: np.random.Generator, scale: int) -> Batches:
+    """Yield normal points around the centres of their classes, with those classes."""
+    size = MINIBATCHES * _BATCH_SIZE * scale
+    centres = random.standard_normal((CLASSES, FEATURES), np.float32) / 2
+    while True:
+        classes = random.integers(CLASSES, size=size, dtype=np.int32)
+        yield centres[classes] + random.standard_normal((size, FEATURES), np.float32), classes
 
 
 def _images(random: np.random.Generator, scale: int) -> Batches:

@@ -1,13 +1,35 @@
-"""The studies `convnet`, `transformer` and `lstm` in PyTorch. Each is an ordinary workload."""
+"""The built-in networks in PyTorch. Each is an ordinary workload."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader, TensorDataset
 
 import samefit
 from samefit.hypothesis import Array
 from samefit_runtime import networks
-from samefit_runtime.networks import ADAM_EPSILON, CLASSES, WORDS, Batches
+from samefit_runtime.networks import EPSILON, WORDS, Batches
+
+
+def mlp(scale: int = 1) -> samefit.Workload:
+    """Return the study `mlp`, whose step is a loop over a DataLoader."""
+    shared = networks.mlp(scale)
+    first, second, head = map(_linear, shared.weights.values())
+    model = nn.Sequential(first, nn.Tanh(), second, nn.Tanh(), head)
+    optimizer = torch.optim.RMSprop(
+        model.parameters(), shared.learning_rate, networks.RMS_DECAY, EPSILON
+    )
+    update = _step_of(model, optimizer)
+
+    def step(points: Tensor, classes: Tensor) -> tuple[Tensor, ...]:
+        loader = DataLoader(TensorDataset(points, classes), len(points) // networks.MINIBATCHES)
+        epochs = [[update(*batch) for batch in loader] for _ in range(networks.EPOCHS)]
+        return tuple(torch.stack(each).mean() for each in zip(*epochs[0], strict=True))
+
+    return samefit.Workload(model, shared.batches, step=step, state=[optimizer])
 
 
 def convnet(scale: int = 1) -> samefit.Workload:
@@ -74,7 +96,7 @@ def transformer(scale: int = 1) -> samefit.Workload:
     optimizer = torch.optim.AdamW(
         model.parameters(),
         shared.learning_rate,
-        eps=ADAM_EPSILON,
+        eps=EPSILON,
         weight_decay=networks.WEIGHT_DECAY,
     )
     return _training(model, optimizer, shared.batches)
@@ -103,13 +125,17 @@ def lstm(scale: int = 1) -> samefit.Workload:
     """Return the study `lstm`."""
     shared = networks.lstm(scale)
     model = Recurrent(shared.width, shared.weights)
-    optimizer = torch.optim.Adam(model.parameters(), shared.learning_rate, eps=ADAM_EPSILON)
+    optimizer = torch.optim.Adam(model.parameters(), shared.learning_rate, eps=EPSILON)
     return _training(model, optimizer, shared.batches)
 
 
-def _training(
-    model: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches
-) -> samefit.Workload:
+def _training(model: nn.Module, optimizer: Optimizer, batches: Batches) -> samefit.Workload:
+    return samefit.Workload(model, batches, step=_step_of(model, optimizer), state=[optimizer])
+
+
+def _step_of(model: nn.Module, optimizer: Optimizer) -> Callable[..., tuple[Tensor, Tensor]]:
+    """Return a training step, which returns the loss and the accuracy."""
+
     def step(inputs: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
         optimizer.zero_grad()
         logits = model(inputs)
@@ -118,11 +144,11 @@ def _training(
         optimizer.step()
         return loss.detach(), (logits.argmax(1) == classes).float().mean()
 
-    return samefit.Workload(model, batches, step=step, state=[optimizer])
+    return step
 
 
 def _linear(kernel: Array) -> nn.Linear:
-    layer = nn.Linear(len(kernel), CLASSES)
+    layer = nn.Linear(*kernel.shape)
     _assign(layer.weight, kernel.T)
     nn.init.zeros_(layer.bias)
     return layer

@@ -189,7 +189,7 @@ class Implementation:
         batches_seeds: Returns whether, for a cell, `Backend.fit_together` is quicker than fitting
             the problems in turn.
         workloads: The kinds of workload that it can fit.
-        networks: What runs the studies `convnet`, `transformer` and `lstm` in its framework.
+        networks: What runs the built-in networks, such as `convnet`, in its framework.
     """
 
     backend: str

@@ -3,12 +3,14 @@
 import copy
 import gc
 import inspect
+import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -31,6 +33,8 @@ _COMPILED_SLACK = 1e-4
 
 class TorchArrays(Model):
     """What every model that computes with PyTorch shares, Keras's included."""
+
+    _lookups = 0, 0  # Inductor's hits and misses in its cache, when they were last read.
 
     @property
     def torch_device(self) -> str:
@@ -69,6 +73,13 @@ class TorchArrays(Model):
 
     def compilations(self) -> int:
         return dynamo_graphs()
+
+    def compile_cache(self) -> Literal["cold", "warm"] | None:
+        dynamo = sys.modules.get("torch._dynamo.utils")
+        lookups = dynamo.counters["inductor"] if dynamo else Counter()
+        hits, misses = (lookups[f"fxgraph_cache_{each}"] for each in ("hit", "miss"))
+        earlier, self._lookups = self._lookups, (hits, misses)
+        return "cold" if misses > earlier[1] else "warm" if hits > earlier[0] else None
 
     def device_memory(self) -> tuple[int, int] | None:
         if self.device != "gpu":

@@ -158,7 +158,7 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         run.add_argument(
             "--scale",
             metavar="N",
-            help="multiplies the width and batch size of convnet, transformer and lstm; 32 is "
+            help="multiplies the width and batch size of a network such as convnet; 32 is "
             "meant for an H100 (default: 1)",
         )
         _add_shared_options(run)

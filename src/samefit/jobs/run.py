@@ -67,7 +67,7 @@ def run(
         depth: The layers of the study `chain`.
         prior_sd: The width of the priors of bayes.
         steps: How many of a workload's batches to take. The default is 20.
-        scale: Multiplies the width and batch size of convnet, transformer and lstm.
+        scale: Multiplies the width and batch size of a network such as convnet.
         out: The folder in which the result is stored. With None, nothing is.
         threads: For each framework. The default is every usable core.
         timeout: Seconds for any one import, load or fit.

@@ -1,4 +1,4 @@
-"""Define the studies `convnet`, `transformer` and `lstm`, and check that the frameworks agree.
+"""Define the built-in networks, such as `convnet`, and check that the frameworks agree on them.
 
 Each framework's version is an ordinary `Workload`, with a float64 twin of its own. A twin cannot
 show that the model is the one intended, but versions that were written apart can show each other.
@@ -100,6 +100,7 @@ def _check(ours: _Losses, theirs: _Losses) -> Check:
     return within_limits(SAME_LOSSES, detail, {"excess": float(excess[step])}, {"excess": 1})
 
 
+MLP = NetworkSource(network="mlp", summary="Softmax on dense layers, by RMSprop in epochs")
 CONVNET = NetworkSource(
     network="convnet", summary="Softmax on convolutions with batch normalisation, by momentum"
 )

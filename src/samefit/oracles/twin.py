@@ -102,7 +102,8 @@ class TwinOracle(Oracle):
         terms: The names of the figures in a verdict's estimate.
         described: What the twin found the workload to be, once it has been started.
         verdicts: Of the answers so far, by their digests.
-        repeatable: The cells whose fits have repeated to the bit.
+        repeatable: The digests of right answers that a process has given twice.
+        judging: Held while a side's first fit is judged.
     """
 
     name = "float64-twin"
@@ -114,7 +115,8 @@ class TwinOracle(Oracle):
     def __init__(self, workload: WorkloadRequest) -> None:
         super().__init__(workload)
         self.verdicts: dict[str, Verdict] = {}
-        self.repeatable: set[Cell] = set()
+        self.repeatable: set[str | None] = set()
+        self.judging = threading.Lock()
         self._lock = threading.RLock()  # The two sides of a comparison load at the same time.
         self._twin: LoadedWorkload | None = None
         self._files = count()
@@ -235,7 +237,8 @@ class TwinChecker(Checker):
         sample = self._fit([], place) if self.bit_identical else self._spot_checked_fit(place)
         if sample.outcome.digest not in self.oracle.verdicts:  # It has stopped repeating itself.
             sample = self._spot_checked_fit(place)
-        self._watch_memory()
+        if self.fitter.is_function:  # It collects garbage, which can take longer than many fits.
+            self._watch_memory()
         return sample
 
     def verify(self, sample: Sample) -> Verdict:
@@ -256,25 +259,33 @@ class TwinChecker(Checker):
 
     def _first_fit(self) -> Sample:
         """Fit with every step checked, and then again to learn whether fits repeat to the bit."""
-        cell, oracle, every_step = self.fitter.cell, self.oracle, range(self._steps)
-        # A comparison starts many processes, whose answers have mostly been judged before.
-        first = self._fit([] if cell in oracle.repeatable else every_step)
-        if cell in oracle.repeatable and first.outcome.digest in oracle.verdicts:
+        oracle = self.oracle
+        # A comparison has many processes, and mostly another has given the very same bytes.
+        unjudged = self._fit([]) if oracle.repeatable or oracle.judging.locked() else None
+        with oracle.judging:
+            if unjudged and unjudged.outcome.digest in oracle.repeatable:
+                return unjudged
+            first = self._judged_fit(unjudged)
+            if not self.verify(first).failure:
+                second = self._fit([]).outcome.digest
+                if second != first.outcome.digest and self._fit([]).outcome.digest == second:
+                    # A compiler has settled on other code than it began with, which will be timed.
+                    self._digests.clear()
+                    first = self._judged_fit(first)
+                if self.bit_identical and not self.verify(first).failure:
+                    oracle.repeatable.add(first.outcome.digest)
+                    return first
+            # State that is not reset would look like a wrong answer, or like a device's own noise.
+            oracle.ask(self.fitter, "require_repeatable", start=oracle.start_file)
             return first
-        if first.outcome.digest not in oracle.verdicts:
-            first = replace(self._fit(every_step), seconds=first.seconds)
-        if not self.verify(first).failure:
-            second = self._fit([]).outcome.digest
-            if second != first.outcome.digest and self._fit([]).outcome.digest == second:
-                # A compiler has settled on other code than it began with, and that will be timed.
-                self._digests.clear()
-                first = replace(self._fit(every_step), seconds=first.seconds)
-            if self.bit_identical and not self.verify(first).failure:
-                oracle.repeatable.add(cell)
-                return first
-        # State that is not reset would look like a wrong answer, or like a device's own noise.
-        oracle.ask(self.fitter, "require_repeatable", start=oracle.start_file)
-        return first
+
+    def _judged_fit(self, earlier: Sample | None) -> Sample:
+        """Fit with every step checked. If an `earlier` fit did the compiling, keep its time."""
+        fit = self._fit(range(self._steps))
+        if not earlier:
+            return fit
+        outcome = replace(fit.outcome, compile_cache=earlier.outcome.compile_cache)
+        return replace(earlier, outcome=outcome)
 
     def _spot_checked_fit(self, place: int | None) -> Sample:
         return self._fit([random.randrange(self._steps)], place)
@@ -307,7 +318,8 @@ class TwinChecker(Checker):
             oracle.verdicts[digest] = oracle.verdict_of(self.fitter.cell, judged, found)
         self._digests.add(digest)
         device = kind_of(self.fitter.cell.device)
-        return Sample(seconds, Outcome(path, device, digest=digest), compiles)
+        outcome = Outcome(path, device, compile_cache=found["compile_cache"], digest=digest)
+        return Sample(seconds, outcome, compiles)
 
     def _watch_memory(self) -> None:
         """Warn if every fit so far has left more memory in use than the one before it."""

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager
 from dataclasses import fields, is_dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -116,6 +116,10 @@ class Model:
     def compilations(self) -> int:
         """Return a count that rises whenever the framework traces or compiles."""
         raise NotImplementedError
+
+    def compile_cache(self) -> Literal["cold", "warm"] | None:
+        """Return whether the code compiled since the last call was on disk, if it is kept there."""
+        return None
 
     def device_memory(self) -> tuple[int, int] | None:
         """Return the bytes in use on the GPU, now and at their peak, if that is known."""

@@ -26,17 +26,21 @@ from samefit.worker.wire import Message
 from samefit.workload import NETWORKS_VARIABLE, WorkloadRequest
 
 
-def start_backend(*arguments: Any, pickled: Array | None = None, **setup: Any) -> Backend:
+def start_backend(
+    threads: int, cache: Path, *, pickled: Array | None = None, **setup: Any
+) -> Backend:
     """Load the user's function or the built-in networks, and return the backend that runs them."""
+    # PyTorch keeps compiled code among temporary files, and a worker's end with it.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.absolute() / "torch-workloads"))
     if module := os.environ.get(NETWORKS_VARIABLE):
         return NetworksBackend(
-            *arguments, function=partial(getattr, import_module(module)), **setup
+            threads, cache, function=partial(getattr, import_module(module)), **setup
         )
     function = load_function(pickled)
     # If it imports PyTorch only when it is called, that would be too late to seed it.
     if "torch" in getattr(getattr(function, "__code__", None), "co_names", ()):
         import_module("torch")
-    return WorkloadBackend(*arguments, function=function, **setup)
+    return WorkloadBackend(threads, cache, function=function, **setup)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +91,7 @@ class Stepper:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._rest = model.remember_rest()
+        model.compile_cache()  # So that earlier workloads do not count.
         self._start: Arrays = {}
         self._batches: list[Any] = []
         self._returned: list[Any] = []
@@ -169,6 +174,7 @@ class Stepper:
         return {
             "path": np.array(self._path)[:, None],
             "scalars": self._scalars,
+            "compile_cache": model.compile_cache(),
             "digest": self._digest.hexdigest(),
             "moved": float(np.linalg.norm(moved)),
         }

@@ -39,12 +39,14 @@ class _Exact(NamedTuple):
     Attributes:
         values: Perhaps the model's own memory, which its next run overwrites.
         update: The size of what the step did to it.
-        floor: The part of its limit that needs no replay.
+        size: Its norm. That takes a pass over it, so it is None if the step left it as it was.
+        epsilon: The machine epsilon of its dtype.
     """
 
     values: Array
     update: float
-    floor: float
+    size: float | None
+    epsilon: float
 
 
 class Twin:
@@ -162,13 +164,9 @@ class Twin:
         exact = {}
         for name, array in found.items():
             values = model.to_host(array)
-            size = norm(values)
-            update = min(size, _distance_from_start(values, start, name))
-            floor = (
-                _ROUNDINGS * model.epsilon(array) * size
-                + max(model.imitates.slack, _LEAST_SLACK) * update
-            )
-            exact[name] = _Exact(values, update, floor)
+            update = _distance_from_start(values, start, name)
+            size = norm(values) if update else None
+            exact[name] = _Exact(values, min(update, size or 0), size, model.epsilon(array))
         self._require_finite(step, start, exact, results)
         if step == 0 and not self._first_sizes:
             self._first_traits = model.imitates
@@ -184,12 +182,17 @@ class Twin:
         """
         least, model = self._least_drift, self._model
         drifts = {name: least.get(name, 0) * exact[name].update for name in errors}
+        changed = [name for name in errors if exact[name].update or errors[name]]
+        floors = dict.fromkeys(errors, 0.0)
+        for name in changed:
+            values, update, size, epsilon = exact[name]
+            floors[name] = _ROUNDINGS * epsilon * (size or norm(values))
+            floors[name] += max(model.imitates.slack, _LEAST_SLACK) * update
 
         def limit(name: str) -> float:
-            return MARGIN * drifts[name] + exact[name].floor
+            return MARGIN * drifts[name] + floors[name]
 
         # The first step is always replayed, so that a pass can say what it is worth.
-        changed = [name for name in errors if exact[name].update or errors[name]]
         beyond = [name for name in changed if not (least and errors[name] <= limit(name))]
         kept = {name: exact[name].values.copy() for name in changed if beyond}
         for replay in range(1, _MOST_REPLAYS + 1):
@@ -227,6 +230,8 @@ class Twin:
         model = self._model
         for name in (*results, *model.weights()):
             values = exact[name].values
+            if step and exact[name].size is None:  # It has been looked at already.
+                continue
             total = values.sum(dtype=np.float64) if values.dtype.kind == "f" else 0
             is_loss = name.startswith(LOSS)
             if np.isfinite(total) or not (is_loss or np.isnan(values).any()):

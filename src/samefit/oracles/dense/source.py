@@ -24,7 +24,6 @@ from samefit.recipe import (
     EPSILON_PLACES,
     OPTIMISERS,
     RECIPE_OPTIONS,
-    STUDY_OPTIONS,
     Recipe,
     with_changes,
 )
@@ -63,7 +62,7 @@ class DenseSource(Source):
 
     def __post_init__(self) -> None:
         study = self.study
-        options = set(STUDY_OPTIONS) - ({"steps"} if study.at_depth else {"steps", "depth"})
+        options = {*RECIPE_OPTIONS, "prior_sd", *(["depth"] if study.at_depth else [])}
         shared = {name: getattr(study, name) for name in ("summary", "methods", "seed", "rows")}
         vars(self).update(shared, options=options)  # A frozen dataclass refuses plain assignment.
 
