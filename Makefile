@@ -33,7 +33,7 @@ PYTEST := pytest -p no:benchmark -rsfE
 BY_FILE := -n 2 --dist loadfile --no-loadscope-reorder
 SUITE := not (gpu or slow or gpu_compile or stub_cuda or needs_r)
 
-.PHONY: run test test-variants test-slow test-r test-gpu-compile test-stub-cuda test-lowest lint bench calibrate diagnose shortcuts workloads pretrained asv
+.PHONY: run test test-variants test-slow test-r test-gpu-compile test-stub-cuda test-lowest lint bench calibrate calibrate-gate diagnose shortcuts workloads pretrained asv
 .PHONY: cuda gpu campaign $(PARTS:%=campaign-%) rehearse summary history-pull history-push site
 
 run: $(FRAMEWORKS)
@@ -75,6 +75,9 @@ bench: $(PEERS)
 
 calibrate: $(DEV)
 	$(RUN) benchmarks.calibration $(ARGS)
+
+calibrate-gate: $(DEV)
+	$(RUN) benchmarks.calibration.gate $(ARGS)
 
 diagnose: $(DEV)
 	for framework in torch jax keras; do $(RUN) tests.ports $$framework $(ARGS) || missed=1; done; exit $${missed:-0}

@@ -1,17 +1,26 @@
 """`samefit compare` with each kind of side. No test here depends on how fast anything is."""
 
 import json
+import os
+import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from packaging.requirements import Requirement
 
 import samefit
 from samefit.engine import machine
+from samefit.engine.sampler import Sampler
+from samefit.engine.selection import select
+from samefit.engine.session import Session
 from samefit.engine.sides import parse_side
 from samefit.errors import ExitStatus
+from samefit.jobs.compare.cells import choose_live
+from samefit.records.comparison import ComparedCell
 from tests.conftest import ROOT
 from tests.functions import write_function
 from tests.histories import REAL_RUN
@@ -50,7 +59,7 @@ def test_speed_verdicts_gate(compare, samefit_command, seconds, speed, expected)
     assert (status, cell["answer"], cell["speed"]) == (expected, "same", speed)
     assert (cell["bit_identical"], cell["gap"], cell["wrong"]) == (True, 0, None)
     assert cell["interval"][0] < cell["ratio"] == pytest.approx(seconds / 0.02, rel=1e-5)
-    assert (cell["processes"] > 1) == (speed != "faster")  # Twice as fast needs no second look.
+    assert (cell["processes"] > 1) == (speed == "slower")  # Twice as fast needs no second look.
     assert cell["base"]["first_fit_seconds"] == pytest.approx(0.02)
     assert cell["new"]["peak_memory_bytes"] > 0
     assert f"{speed} {seconds / 0.02:.3f}×" in err
@@ -79,9 +88,74 @@ os.sched_setaffinity = lambda _, allowed: core[-1] in allowed or core.extend(all
 
 def test_a_spent_budget_gives_no_verdict(compare):
     name = timed_function("a.py", 0.02)
-    status, found, _ = compare(f"current current --impl {name} {QUICK}")
+    status, found, _ = compare(f"current current --impl {name} {QUICK} --threshold 1%")
     assert (status, found["cells"][0]["speed"]) == (ExitStatus.NO_VERDICT, "inconclusive")
     assert "raise --budget" in found["cells"][0]["reason"]
+    assert found["next_command"].startswith("samefit compare current current logistic --budget 300")
+
+
+@pytest.mark.parametrize(
+    ("before", "at_end", "verdicts", "words"),
+    [
+        ("kept = b'x' * 2**28", "", ("same", "worse"), "More memory: do not go ahead"),
+        ("delays = [7]", "now[0] += sum(delays); delays.clear()", ("worse", "same"), "first fit"),
+    ],
+)
+def test_memory_and_the_first_fit_gate(compare, before, at_end, verdicts, words):
+    base = timed_function("a.py", 0.02)
+    new = write_function("b.py", before=_FAKE_CLOCK + before, at_end=f"now[0] += 0.02; {at_end}")
+    status, found, err = compare(f"{base} {new} --rows 2000 --junit junit.xml")
+    [cell] = found["cells"]
+    assert (status, cell["speed"], (cell["first_fit"], cell["memory"])) == (1, "same", verdicts)
+    assert words in err
+    assert len(ElementTree.parse("junit.xml").findall(".//failure")) == 1
+    # A rise that there was no time to confirm is no pass, and a wider threshold is.
+    assert compare(f"{base} {new} {QUICK}")[0] == ExitStatus.NO_VERDICT
+    if verdicts[1] == "worse":
+        assert compare(f"{base} {new} {QUICK} --memory-threshold 1000%")[0] == ExitStatus.OK
+
+
+def test_the_printed_times_have_the_printed_ratio(compare):
+    """The machine slows down as it goes, and in some turns the new side is far slower."""
+    drifting = "now[0] += (0.02 + 0.001 * (turn := next(turns))) * ({})"
+    base, new = (
+        write_function(file, before=_FAKE_CLOCK + "turns = itertools.count()", at_end=at_end)
+        for file, at_end in (
+            ("a.py", drifting.format(1)),
+            ("b.py", drifting.format("1.2 + 3 * (turn % 7 == 0)")),
+        )
+    )
+    [cell] = compare(f"{base} {new} {QUICK}")[1]["cells"]
+    shown = cell["new"]["steady_seconds"] / cell["base"]["steady_seconds"]
+    assert shown == pytest.approx(cell["ratio"])
+
+
+def test_the_default_cells_are_short_and_cover_what_users_call():
+    choice = choose_live([parse_side("current")] * 2, {"device": "cpu"})
+    cells = [task.cell for task in choice.tasks]
+    covered = choice.coverage_of(cells)
+    for word in "convolution", "attention", "layer normalisation", "Adam", "model.fit", "lax.scan":
+        assert word in covered
+    assert {cell.impl for cell in cells if cell.mode == "compiled"} == {"keras", "torch"}
+    for cell in cells:  # So that `bisect`, and the next command, can choose it again.
+        compared = ComparedCell(**vars(cell), status="passed", reason=None, base=None, new=None)
+        assert [task.cell for task in select(**compared.options).tasks] == [cell]
+    of_keras = choose_live([parse_side("current"), parse_side("keras==3.6.0")], {"steps": 9})
+    assert {(task.cell.impl, task.cell.recipe_changes) for task in of_keras.tasks} == {
+        ("keras", "steps=9")
+    }
+    dense = choose_live([parse_side("current")] * 2, {"rows": 500})
+    assert {task.cell.study for task in dense.tasks} == {"logistic", "tanh", "softmax"}
+
+
+def test_a_waiting_worker_is_stopped_until_its_next_turn(install):
+    install(right="toys:TOY")
+    [task] = select("logistic", method="mle", rows=500).tasks
+    with Session() as session, Sampler(session, task) as sampler:
+        sampler.worker.pause()
+        stopped = os.waitid(os.P_PID, sampler.worker.pid, os.WSTOPPED)
+        assert stopped.si_status == signal.SIGSTOP
+        assert sampler.sample() > 0
 
 
 @pytest.mark.parametrize(
@@ -201,6 +275,31 @@ def test_a_revision_brings_its_own_function_and_imports(compare, samefit_command
     assert (status, "holds none of jax's code" in err) == (ExitStatus.BAD_USAGE, True)
 
 
+def test_bisect_finds_a_commit_and_steps_over_one_that_is_broken(compare, samefit_command):
+    git("init", "-q")
+    Path(".gitignore").write_text("reports")
+    name = write_function("own.py", before="import rates", each_step="rate *= rates.SCALE")
+    for number, scale in enumerate([1, 1, "1 / 0", 1, 2, 2]):
+        Path("rates.py").write_text(f"SCALE = {scale}  # {number}")
+        git("add", ".")
+        git("commit", "-qm", f"Commit {number}")
+    status, out, _ = samefit_command(f"bisect HEAD~5 HEAD logistic --impl {name} {QUICK} --json")
+    found = json.loads(out)
+    expected = git("log", "--format=%h", "-3").split()
+    assert (status, [found["first_bad"], found["last_good"]]) == (1, expected[1:])
+    assert (found["package"], found["finding"]) == (None, "answer")
+    follow_up = shlex.split(found["comparison"]["next_command"])
+    status, out, _ = samefit_command([*follow_up[1:], "--json"])
+    assert (follow_up[1], json.loads(out)["cause"]) == ("diff", "learning-rate")
+
+    Path("rates.py").write_text("SCALE = 3")
+    in_work_tree = samefit.bisect("HEAD~1", "current", "logistic", impl=name, rows=500, out=None)
+    assert (in_work_tree.last_good, in_work_tree.first_bad) == (expected[0], "current")
+    for line, words in ("HEAD HEAD~1", "not an earlier commit"), ("jax 0.4.31", "not a git"):
+        status, _, err = samefit_command(f"bisect {line}")
+        assert (status, words in err) == (ExitStatus.BAD_USAGE, True)
+
+
 def test_a_revision_of_samefit_brings_its_implementations_and_solver(compare):
     git("init", "-q")
     subprocess.run(
@@ -240,6 +339,7 @@ def test_requirements_are_read_as_users_write_them(text, requirements):
         ("current ==1", "is not a list of requirements"),
         ("current /bin/ls --impl jax", "does not run as Python"),
         ("current current --threshold 0", "threshold must be"),
+        ("current current --memory-threshold x", "memory threshold must be"),
         ("current current --budget -1", "budget must be"),
         ("current current --rows 5 logistc", "Did you mean 'logistic'?"),
         (f"{REAL_RUN} current --rows 5", "no cell in common: run-format-1 has study logistic/"),

@@ -4,17 +4,18 @@ import json
 import shlex
 import sys
 import zipfile
-from importlib.metadata import version
+from importlib.metadata import Distribution, version
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 import samefit
-from samefit.engine import environments
+from samefit.engine import environments, reuse
 from samefit.engine.launch import versions_in
-from samefit.engine.needs import needs_of_file
+from samefit.engine.needs import Needs, needs_of_file
 from samefit.engine.sides import implementations_for, parse_side
 from samefit.errors import ExitStatus
 from samefit.jobs.compare.bisection import search
@@ -64,8 +65,8 @@ def test_environments_are_built_kept_listed_and_removed(samefit_command):
     status, out, err = samefit_command(line)
     found = json.loads(out)
     assert (status, found["cells"][0]["wrong"]) == (ExitStatus.WRONG_ANSWER, "new")
-    assert found["versions"] == [{"package": "pace", "base": "1.0", "new": "1.5"}]
-    assert "installing 2 packages for pace==1.0" in err
+    assert found["versions"] == [{"package": "pace", "base": "1.0", "new": "1.5", "dragged": False}]
+    assert "installing 1 packages for pace==1.0, and reusing 1" in err
     assert "installing" not in samefit_command(line)[2]
     assert versions_in(sys.executable) == ours
 
@@ -101,6 +102,75 @@ def test_an_interrupted_install_leaves_nothing_behind(samefit_command, monkeypat
     status, _, err = samefit_command(f"compare current pace==1.0 {QUICK}")
     assert (status, "interrupted" in err) == (ExitStatus.INTERRUPTED, True)
     assert environments.cached() == []
+
+
+def test_an_installed_build_is_reused_though_the_index_lacks_it(samefit_command, monkeypatch):
+    write_wheel("heavy", "2.0+cpu", {"heavy/__init__.py": "BUILD = 'cpu'"})
+    next(Path("index").glob("heavy*")).rename("heavy.whl")
+    zipfile.ZipFile("heavy.whl").extractall("ours")
+    write_wheel("heavy", "2.0", {"heavy/__init__.py": "BUILD = 'cuda'"}, ["gigabytes"])
+    write_wheel("pace", "3", {"pace.py": "import heavy; SCALE = len(heavy.BUILD) / 3"}, ["heavy"])
+    ours = reuse.installed(for_gpu=False)
+    ours["heavy==2.0+cpu"] = Distribution.at("ours/heavy-2.0+cpu.dist-info")
+    monkeypatch.setattr(reuse, "installed", lambda for_gpu: ours)
+    python = environments.python_for([Requirement("pace==3")], ["numpy"], {"heavy": "2.0+cpu"}, str)
+    [linked] = Path(python).parents[1].glob("lib/*/site-packages/heavy/__init__.py")
+    assert linked.samefile("ours/heavy/__init__.py")
+    samefit_command("envs --remove all")
+    assert Path("ours/heavy/__init__.py").read_text() == "BUILD = 'cpu'"
+
+
+def test_a_package_that_a_requirement_drags_along_is_named(samefit_command):
+    for release in 1, 2:
+        write_wheel("helper", str(release), {"helper.py": ""})
+        write_wheel("pace", f"2.{release}", {"pace.py": "SCALE = 1"}, [f"helper=={release}"])
+    out = samefit_command(f"compare pace==2.1 pace==2.2 {QUICK} --answers-only")[1]
+    assert "Versions that differ: pace 2.1 → 2.2\n" in out
+    assert "had to change too, and may be the cause: helper 1 → 2\n" in out
+
+
+_OLD_PYTHON = "python_version < '3'"
+_LOCKED = '[[package]]\nname = "{}"\nversion = "{}"\n{}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("requirements.txt", b"# Ours\r\n-r more.txt\r\nnumpy; python_version < '3'\r\n"),
+        ("requirements.txt", "pace==1.5\r\n".encode("utf-16")),
+        ("requirements.lock", b"pace==1.5 \\\n    --hash=sha256:" + b"0" * 64),
+        ("pyproject.toml", b'[project]\nname = "a"\nversion = "1"\ndependencies = ["pace==1.5"]'),
+        (
+            "uv.lock",
+            (
+                _LOCKED.format("pace", "1.0", f'resolution-markers = ["{_OLD_PYTHON}"]')
+                + _LOCKED.format("pace", "1.5", "")
+                + _LOCKED.format("own", "0.1", 'source = { editable = "." }')
+            ).encode(),
+        ),
+        ("poetry.lock", _LOCKED.format("pace", "1.5", "").encode("utf-8-sig")),
+        ("pylock.toml", b'[[packages]]\nname = "pace"\nversion = "1.5"'),
+        ("Pipfile.lock", b'{"default": {"pace": {"version": "==1.5"}}}'),
+    ],
+)
+def test_a_requirements_or_lock_file_is_a_side(name, content):
+    Path("more.txt").write_text("pace>=1.4,<1.6  # Pinned loosely")
+    Path(name).write_bytes(content)
+    assert parse_side(name).requirements == (Requirement("pace==1.5"),)
+
+
+def test_only_what_is_needed_of_a_lock_file_is_installed(samefit_command, monkeypatch):
+    monkeypatch.setattr("samefit.engine.needs.needs_of_file", lambda file: Needs(["pace"]))
+    Path("uv.lock").write_text(_LOCKED.format("pace", "1.5", "") + _LOCKED.format("gone", "1", ""))
+    status, out, _ = samefit_command(f"compare pace==1.0 uv.lock {QUICK}")
+    assert (status, "pace 1.0 → 1.5" in out) == (ExitStatus.WRONG_ANSWER, True)
+
+
+@pytest.mark.parametrize("content", ["", "[[package]\n", "package = 3", "[[package]]\nversion = 1"])
+def test_a_file_that_is_no_lock_is_refused(content):
+    Path("uv.lock").write_text(content)
+    with pytest.raises(samefit.UsageError, match=r"uv.lock (cannot be read|names no package)"):
+        parse_side("uv.lock")
 
 
 def test_a_pin_that_pythonpath_hides_is_refused(samefit_command, monkeypatch):
@@ -149,6 +219,7 @@ def test_the_search_closes_in_on_the_change(first_bad, broken):
     [
         ("Flax==1", ["jax"]),
         ("tensorflow==1", ["keras"]),
+        ("scipy==1", ["jax", "statsmodels"]),
         ("numpy==1", ["jax", "keras", "statsmodels", "torch"]),
     ],
 )

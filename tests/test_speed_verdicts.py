@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import trim_mean, ttest_ind
 
 from samefit.errors import UsageError
+from samefit.jobs.compare.costs import Allowance
 from samefit.jobs.compare.speed import (
     PairedSamples,
     Rule,
@@ -66,7 +67,7 @@ class Contest:
         )
         self.blocks.append(PairedSamples.of(pairs))
         self.speed = self.rule.on_blocks(self.blocks, self.device)
-        return is_final(self.speed.verdict, self.speed.interval, number)
+        return is_final(self.speed, number)
 
 
 def verdicts(ratio, count=500, spread=0.012, **options):
@@ -78,7 +79,7 @@ def verdicts(ratio, count=500, spread=0.012, **options):
 def test_identical_sides_raise_few_alarms(spread):
     found = verdicts(1, spread=spread)
     assert found["slower"] + found["faster"] <= 5
-    assert found["same"] >= 450
+    assert found["same"] + found["not slower"] >= 495
 
 
 def test_an_alarm_from_one_pair_of_processes_is_confirmed_unless_it_is_large():
@@ -94,6 +95,43 @@ def test_real_changes_are_found():
     assert verdicts(1.10)["slower"] >= 490
     assert verdicts(1 / 1.10)["faster"] >= 490
     assert verdicts(1.03, threshold=0.02)["slower"] >= 450
+
+
+def test_a_cell_that_is_slower_by_the_threshold_seldom_passes():
+    for ratio, most in (1.05, 25), (1.10, 0):
+        found = verdicts(ratio, spread=0.015)
+        assert found["same"] + found["not slower"] <= most
+
+
+def test_many_unchanged_cells_pass_as_soon_as_one_does():
+    block = PairedSamples.of([(1, 1.001), (1, 0.999)] * 10)
+    one, many = (Rule(0.05, cells).on_blocks([block], "cpu") for cells in (1, 50))
+    assert (one.verdict, one.at_most) == (many.verdict, many.at_most) == ("same", one.at_most)
+    assert many.interval[1] > one.interval[1]
+
+
+def test_a_cell_passes_though_a_speed_up_is_not_ruled_out():
+    block = PairedSamples.of([(1, 0.971), (1, 0.969)] * 10)
+    speed = Rule(0.05, 1).on_blocks([block], "cpu")
+    assert (speed.verdict, is_final(speed, 1)) == ("not slower", True)
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict"),
+    [
+        ([0.03], [0.9], "same"),  # Within the floor.
+        ([10], [14], "same"),
+        ([0.03], [7], "inconclusive"),
+        ([0.03, 0.03], [7, 7], "worse"),
+        ([10, 10], [16, 16], "inconclusive"),
+        ([10, 10, 10], [16, 16, 16], "worse"),
+        ([3, 3], [40, 3.2], "same"),  # Its cache was cold.
+        ([16], [10], "better"),
+        ([], [10], None),
+    ],
+)
+def test_a_rise_in_a_cost_counts_once_it_is_confirmed(base, new, verdict):
+    assert Allowance(threshold=0.5, floor=1).judge(base, new) == verdict
 
 
 def test_processes_that_differ_widely_on_a_gpu_raise_few_alarms():
@@ -126,7 +164,8 @@ def test_swapping_the_sides_inverts_the_verdict(ratios, threshold):
     forward = rule.on_blocks([PairedSamples.of([(1, it) for it in ratios])], "cpu")
     backward = rule.on_blocks([PairedSamples.of([(it, 1) for it in ratios])], "cpu")
     opposite = {"slower": "faster", "faster": "slower"}
-    assert backward.verdict == opposite.get(forward.verdict, forward.verdict)
+    opposite |= {"same": "same", "not slower": "inconclusive"}
+    assert backward.verdict == opposite.get(forward.verdict, backward.verdict)
     assert backward.interval[0] == pytest.approx(1 / forward.interval[1])
 
 

@@ -123,7 +123,7 @@ def test_a_large_array_is_widened_in_chunks_that_miss_no_element():
     def workload(last=1):
         import torch
 
-        model = torch.nn.Linear(1000, 300)  # More than one chunk, and not a whole number of them.
+        model = torch.nn.Linear(1000, 600)  # More than one chunk, and not a whole number of them.
         optimizer = torch.optim.Adam(model.parameters())
 
         def step(x):

@@ -1,19 +1,16 @@
 """Count each tool's verdicts on identical sides and on real slowdowns of one JAX fit."""
 
 import argparse
-import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from statistics import median
 
 from benchmarks.calibration import with_peers, with_samefit
+from benchmarks.calibration.load import LOADS, loaded
 
-_LOADS = "quiet", "busy"
 # The new side's function, and the threshold.
 _CASES = {
     "identical": ("fit", "5%"),
@@ -31,11 +28,11 @@ _TOOLS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
-    for option, choices in {"load": _LOADS, "tool": _TOOLS, "case": _CASES}.items():
+    for option, choices in {"load": LOADS, "tool": _TOOLS, "case": _CASES}.items():
         parser.add_argument(f"--{option}", nargs="+", choices=list(choices), default=list(choices))
     options = parser.parse_args()
     for load in options.load:
-        with _loaded(load), tempfile.TemporaryDirectory() as scratch:
+        with loaded(load), tempfile.TemporaryDirectory() as scratch:
             for tool, case in product(options.tool, options.case):
                 if tool == "samefit-stored" and case != "identical":
                     continue  # Changes this small cannot show against a stored run.
@@ -51,20 +48,6 @@ def _summary(trials: list[with_samefit.Trial]) -> str:
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(verdicts).most_common())
     ratio = f"; median ratio {median(ratios):.3f}" if all(ratios) else ""
     return f"{counts}; {median(seconds):.1f} s each, at most {max(seconds):.1f} s{ratio}"
-
-
-@contextmanager
-def _loaded(load: str) -> Iterator[None]:
-    """`busy` keeps one core spinning, for as long as this process lives."""
-    if load == "quiet":
-        yield
-        return
-    spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**6))"
-    with subprocess.Popen([sys.executable, "-c", spin]) as spinner:
-        try:
-            yield
-        finally:
-            spinner.kill()
 
 
 if __name__ == "__main__":

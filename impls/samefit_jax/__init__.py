@@ -1,9 +1,9 @@
 """JAX, with flax's layers and optax's losses and optimiser."""
 
 from samefit.cell import CHOICES, EVERY_METHOD, EVERY_MODE, OPTIMIZERS
-from samefit.contract import Implementation
+from samefit.contract import DefaultCell, Implementation
 from samefit.hypothesis import EVERY_PART
-from samefit_runtime.networks import with_networks
+from samefit_runtime.networks import EVERY_FRAMEWORKS_CELLS, with_networks
 from samefit_runtime.on_jax import GPU_REQUIREMENT, batches_seeds, jax_switches
 
 _DENSE = Implementation(
@@ -19,5 +19,10 @@ _DENSE = Implementation(
     gpu_requirement=GPU_REQUIREMENT,
     switches=jax_switches,
     batches_seeds=batches_seeds,
+    default_cells=(
+        *EVERY_FRAMEWORKS_CELLS,
+        # A dense study has a reference, so it can judge releases that are too old for the twin.
+        DefaultCell("deviance", "lax.scan", {"method": "sgd", "rows": 30_000}),
+    ),
 )
 IMPLEMENTATION = with_networks(_DENSE, "samefit_jax.networks")

@@ -8,7 +8,7 @@ from samefit.hypothesis import EVERY_PART
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
 from samefit_runtime import on_jax, on_torch
-from samefit_runtime.networks import with_networks
+from samefit_runtime.networks import EVERY_FRAMEWORKS_CELLS, default_cell, with_networks
 
 
 def _switches(backend: str) -> dict[str, str]:
@@ -33,6 +33,11 @@ _ON_TENSORFLOW = Implementation(
     epsilon_places={"adam": "uncorrected", "rmsprop": "inside"},
     gpu_requirement=(CudaBuild("tensorflow[and-cuda]>=2.22", 12),),
     switches=lambda setup: _switches("tensorflow") | {"XLA_FLAGS": xla_flags(setup)},
+    default_cells=(
+        *EVERY_FRAMEWORKS_CELLS,
+        default_cell("mlp", "model.fit, RMSprop"),
+        default_cell("transformer", "jit_compile", "compiled"),
+    ),
 )
 
 _ON_JAX = replace(

@@ -8,12 +8,13 @@ Kernels have the shape (..., inputs, outputs). Biases start at 0, and normalisat
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from samefit.contract import Implementation
+from samefit.contract import DefaultCell, Implementation
 from samefit.hypothesis import Array
 from samefit.workload import NETWORKS_VARIABLE, RUNS_WORKLOADS, SHARING_THE_GPU
 
@@ -36,6 +37,13 @@ EPSILON = 1e-12
 
 _WIDTH = _BATCH_SIZE = 32  # At scale 1.
 _TOPICAL_SHARE = 0.4
+
+_COVERED = {
+    "convnet": "convolution, batch normalisation, pooling, momentum",
+    "transformer": "attention, layer normalisation, matrix products, AdamW",
+    "lstm": "an LSTM, Adam",
+}
+_COMPARED_STEPS = 4
 
 Batches = Iterator[tuple[Array, Array]]
 
@@ -62,9 +70,21 @@ def with_networks(implementation: Implementation, module: str, **variables: str)
     Their worker gets these environment variables, and none of the implementation's tuning flags.
     """
     switches = SHARING_THE_GPU | variables | {NETWORKS_VARIABLE: module}
-    fields = RUNS_WORKLOADS | {"workloads": ("network",), "choices": (), "networks": None}
+    fields: dict[str, Any] = RUNS_WORKLOADS | {
+        "workloads": ("network",),
+        "choices": (),
+        "networks": None,
+    }
     networks = replace(implementation, **fields, switches=lambda setup: switches)
     return replace(implementation, networks=networks)
+
+
+def default_cell(study: str, covers: str = "", mode: str = "stock") -> DefaultCell:
+    """Return a few steps of a network, for the default cells of `compare`."""
+    return DefaultCell(study, covers or _COVERED[study], {"mode": mode, "steps": _COMPARED_STEPS})
+
+
+EVERY_FRAMEWORKS_CELLS = tuple(map(default_cell, _COVERED))
 
 
 def mlp(scale: int = 1) -> Network:
@@ -103,10 +123,9 @@ def transformer(scale: int = 1) -> Network:
     for block in range(BLOCKS):
         shapes |= {f"{name}{block}": (width, width) for name in ("query", "key", "value", "out")}
         shapes |= {f"up{block}": (width, 4 * width), f"down{block}": (4 * width, width)}
-    weights = _kernels(random, shapes) | {
-        "words": random.standard_normal((WORDS, width), np.float32),
-        "positions": random.standard_normal((LENGTH, width), np.float32) / 10,
-    }
+    weights = _kernels(random, shapes)
+    weights["words"] = random.standard_normal((WORDS, width), np.float32)
+    weights["positions"] = random.standard_normal((LENGTH, width), np.float32) / 10
     return Network(width, 0.01 / scale, weights, _sequences(random, scale))
 
 
@@ -128,7 +147,9 @@ def _generator() -> np.random.Generator:
     return np.random.default_rng(np.random.randint(2**31))
 
 
-def _kernels(random: np.random.Generator, shapes: dict[str, tuple[int, ...]]) -> dict[str, Array]:
+def _kernels(
+    random: np.random.Generator, shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, Array]:
     """Draw kernels that keep the variance of their inputs."""
     return {
         name: random.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[:-1]))

@@ -1,6 +1,6 @@
 """statsmodels: the plain classical baseline."""
 
-from samefit.contract import Implementation
+from samefit.contract import DefaultCell, Implementation
 
 IMPLEMENTATION = Implementation(
     backend="samefit_statsmodels.backend:StatsmodelsBackend",
@@ -10,4 +10,5 @@ IMPLEMENTATION = Implementation(
     parts=("linear", "tanh", "bernoulli", "categorical", "gaussian", "one-vs-rest"),
     devices=("cpu",),
     dtypes=("float64",),
+    default_cells=(DefaultCell("logistic", "GLM", {"method": "mle", "rows": 20_000}),),
 )

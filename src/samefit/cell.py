@@ -23,8 +23,25 @@ CHOICES = ("tf32", "deterministic")  # The optional changes to the arithmetic.
 DEFAULT_STUDIES = ("logistic", "tanh", "softmax")
 DEFAULT_DTYPE = {"sgd": "float32", "mle": "float64", "bayes": "float64"}
 DEFAULT_OUT = "reports"
-DEFAULT_THRESHOLD = "5%"
+DEFAULT_THRESHOLD, DEFAULT_FIRST_FIT_THRESHOLD, DEFAULT_MEMORY_THRESHOLD = "5%", "50%", "20%"
 DEFAULT_TIMEOUT_SECONDS = 600
+
+
+class Step(str):
+    """A line for a `Progress` function, from a job that can tell how far it has come.
+
+    Attributes:
+        done: The share of the job that is finished.
+        seconds_left: An estimate, or None if there is none yet.
+    """
+
+    done: float
+    seconds_left: float | None
+
+    def __new__(cls, text: str, done: float, seconds_left: float | None) -> Self:
+        step = super().__new__(cls, text)
+        step.done, step.seconds_left = done, seconds_left
+        return step
 
 
 def no_progress(step: str) -> None:

@@ -164,6 +164,20 @@ class CudaBuild:
 
 
 @dataclass(frozen=True)
+class DefaultCell:
+    """A short fit that `compare` and `bisect` run when no study is named.
+
+    Attributes:
+        covers: What users call that this fit calls too, in a few words.
+        options: Keywords of `samefit.run`.
+    """
+
+    study: str
+    covers: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Implementation:
     """A declaration of what a framework's package can fit, and how to start its backend.
 
@@ -190,6 +204,7 @@ class Implementation:
             the problems in turn.
         workloads: The kinds of workload that it can fit.
         networks: What runs the built-in networks, such as `convnet`, in its framework.
+        default_cells: What `compare` runs of it by default. Without any, the default studies.
     """
 
     backend: str
@@ -210,6 +225,7 @@ class Implementation:
     batches_seeds: Callable[[Cell], bool] = field(default=lambda cell: False)
     workloads: tuple[str, ...] = ("dense",)
     networks: "Implementation | None" = None
+    default_cells: tuple[DefaultCell, ...] = ()
 
     def own(self, recipe: Recipe) -> Recipe:
         """Return the recipe with ε where this implementation's formula has it."""

@@ -18,7 +18,7 @@ import numpy as np
 from jax import api_util, lax
 from jax._src import config, core
 
-from samefit.errors import CellError
+from samefit.errors import NotApplicableError
 from samefit.worker.rounding import TF32_EPSILON, Rounding, with_result_errors, with_term_errors
 from samefit_runtime.models import jax_in_numpy
 
@@ -49,7 +49,7 @@ Values = list[Any]  # Arrays of NumPy or of JAX.
 def widened(rounding: Rounding) -> Iterator[None]:
     """Compute in float64 within the block, whatever the user's code has compiled."""
     if not hasattr(core, "set_current_trace"):
-        raise CellError(
+        raise NotApplicableError(
             f"the float64 twin needs JAX 0.4.36 or later, not {jax.__version__}. In a comparison, "
             "only the base needs that"
         )

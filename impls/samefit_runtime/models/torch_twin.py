@@ -34,7 +34,7 @@ _RUNNING_SUMS = re.compile(r"norm_backward|embedding_dense_backward")  # In thei
 _FUSED = re.compile(r"transformer|multi_head")  # These round many times inside.
 _NARROW = torch.float32, torch.bfloat16, torch.float16
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_CHUNK = 2**18  # So many elements stay in a CPU's cache while they are widened and rounded.
+_CHUNK = 2**19  # So many elements stay in a CPU's cache while they are widened and rounded.
 # The dtypes of an operation's results, by what it was called with.
 _result_dtypes: dict[Hashable, list[torch.dtype | None]] = {}
 

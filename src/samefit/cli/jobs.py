@@ -44,6 +44,19 @@ def run_command(*, as_json: bool, junit: str | None, draws: str | None, **option
     return _deliver(run, as_json, write_files)
 
 
+def compare_command(*, as_json: bool, junit: str | None, **options: Any) -> int:
+    """Run `samefit compare`, and write the JUnit file if it was asked for."""
+    junit_file = store.output_file(junit) if junit else None
+    with progress_line() as progress:
+        comparison = samefit.compare(progress=progress, **options)
+
+    def write_files() -> None:
+        if junit_file:
+            store.write_atomically(junit_file, render_junit(comparison))
+
+    return _deliver(comparison, as_json, write_files)
+
+
 def _job_command(name: str, *, as_json: bool, **options: Any) -> int:
     """Call the function `samefit.NAME`, print its record, and return the exit status."""
     with progress_line() as progress:
@@ -51,7 +64,6 @@ def _job_command(name: str, *, as_json: bool, **options: Any) -> int:
     return _deliver(record, as_json)
 
 
-compare_command = partial(_job_command, "compare")
 bisect_command = partial(_job_command, "bisect")
 diff_command = partial(_job_command, "diff")
 replay_command = partial(_job_command, "replay")
@@ -66,6 +78,8 @@ def _deliver(record: Record, as_json: bool, write_files: Callable[[], None] = la
     view, stored = view_of(record), record.comparison if isinstance(record, Bisection) else record
     conclusion = record.conclusion, _TONES.get(record.outcome, "warning")
     lines = [*view.blocks, Styled(conclusion, f": {view.detail}." if view.detail else "")]
+    if view.next_command:
+        lines.append(f"Run this next: {view.next_command}")
     if stored.store_error:
         lines.append(
             f"Could not store it in {stored.path}: {stored.store_error}. --json prints it."

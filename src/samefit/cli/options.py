@@ -4,6 +4,8 @@ import argparse
 
 from samefit import __version__
 from samefit.cell import (
+    DEFAULT_FIRST_FIT_THRESHOLD,
+    DEFAULT_MEMORY_THRESHOLD,
     DEFAULT_OUT,
     DEFAULT_STUDIES,
     DEFAULT_THRESHOLD,
@@ -18,8 +20,8 @@ _EXIT_STATUSES = (
 
 
 _LIVE_SIDES = (
-    'an implementation, a function (file.py:fit), `current`, requirements ("jax==0.10.1"), a '
-    "Python interpreter, a git revision"
+    'an implementation, a function (file.py:fit), `current`, requirements ("jax==0.10.1") or a '
+    "file of them, a Python interpreter, a git revision"
 )
 
 
@@ -46,7 +48,6 @@ def build_parser() -> argparse.ArgumentParser:
 
     run = add_command("run", "Fit, verify and time studies.")
     _add_run_options(run)
-    run.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
     _add_draws(run)
     sweep = add_command("sweep", "Fit and check a study on many seeds: bias, RMSE and coverage.")
     _add_run_options(sweep, for_sweep=True)
@@ -57,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="how many, from --seed or 1 (default: %(default)s)",
     )
     sweep.add_argument("--ray", metavar="ADDRESS", help="of a Ray cluster to spread them over")
-    compare = add_command("compare", "Do two sides give the same answers, at the same speed?")
+    compare = add_command("compare", "Did a change alter an answer, or cost time or memory?")
     compare.add_argument(
         "base",
         metavar="BASE",
@@ -65,18 +66,29 @@ def build_parser() -> argparse.ArgumentParser:
     )
     compare.add_argument("new", metavar="NEW", help="likewise")
     compare.add_argument("--answers-only", action="store_true", help="skip the timing")
-    bisect = add_command("bisect", "Find the first release that changed an answer or a speed.")
+    for command in (run, compare):
+        command.add_argument("--junit", metavar="FILE", help="also write the cells as JUnit XML")
+    bisect = add_command("bisect", "Find the first release or commit at which something changed.")
+    bisect.usage = (
+        "%(prog)s PACKAGE GOOD BAD [STUDY ...] [options]     for releases\n"
+        "       %(prog)s GOOD BAD [STUDY ...] [options]             for commits"
+    )
     bisect.add_argument("package", metavar="PACKAGE", help="such as jax")
-    bisect.add_argument("good", metavar="GOOD", help="a version from before the change")
-    bisect.add_argument("bad", metavar="BAD", help="a version that has it")
+    bisect.add_argument("good", metavar="GOOD", help="a version or revision from before the change")
+    bisect.add_argument("bad", metavar="BAD", nargs="?", help="one that has it")
     for command in (compare, bisect):
-        _add_run_options(command)
-        command.add_argument(
-            "--threshold",
-            metavar="PERCENT",
-            default=DEFAULT_THRESHOLD,
-            help="the smallest change in speed that matters (default: %(default)s)",
-        )
+        _add_run_options(command, usual="short fits that cover each framework concerned")
+        for name, default, meaning in (
+            ("", DEFAULT_THRESHOLD, "speed"),
+            ("first-fit-", DEFAULT_FIRST_FIT_THRESHOLD, "the first fit, beyond 1 s,"),
+            ("memory-", DEFAULT_MEMORY_THRESHOLD, "peak memory, beyond 50 MiB,"),
+        ):
+            command.add_argument(
+                f"--{name}threshold",
+                metavar="PERCENT",
+                default=default,
+                help=f"the smallest change in {meaning} that matters (default: %(default)s)",
+            )
         command.add_argument(
             "--budget", metavar="SECONDS", help="for one comparison (default: 30 for each cell)"
         )
@@ -110,7 +122,9 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -> None:
+def _add_run_options(
+    run: argparse.ArgumentParser, *, for_sweep: bool = False, usual: str = ""
+) -> None:
     """Add the options that choose and run cells, which run, sweep, compare and bisect share."""
     studies = DEFAULT_STUDIES[:1] if for_sweep else DEFAULT_STUDIES
     run.add_argument(
@@ -118,7 +132,7 @@ def _add_run_options(run: argparse.ArgumentParser, *, for_sweep: bool = False) -
         nargs="*",
         metavar="STUDY",
         help=f"a name, a .toml file{'' if for_sweep else ' or file.py:workload'} "
-        f"(default: {' '.join(studies)})",
+        f"(default: {usual or ' '.join(studies)})",
     )
     cells = run.add_argument_group("cells", "Each of these takes a comma list.")
     for name, meaning in {

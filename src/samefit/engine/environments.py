@@ -1,24 +1,22 @@
-"""Build Python environments from requirements with uv, and keep them in the cache folder.
-
-uv obeys the user's own `UV_*` variables and `uv.toml`, such as those that name a package index.
-"""
+"""Build Python environments from requirements with uv, and keep them in the cache folder."""
 
 import hashlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from samefit.engine import settings
+from samefit.engine import reuse, settings, uv
+from samefit.engine.requirement_files import RequirementsFile
 from samefit.errors import InstallError, UnsatisfiableError
 
 _LABEL = "samefit-requirements.txt"
@@ -46,38 +44,57 @@ def folder() -> Path:
 
 
 def python_for(
-    requirements: Sequence[Requirement],
+    asked: Sequence[Requirement] | RequirementsFile,
     needed: list[str],
     held: Mapping[str, str],
     progress: Callable[[str], object],
+    for_gpu: bool = False,
 ) -> str:
     """Return the interpreter of an environment, building that if it is not in the cache.
 
     Args:
-        requirements: What the user asked for.
+        asked: What the user asked for. Of a file's packages, only those needed are installed.
         needed: Other requirements, such as the frameworks to be run.
         held: Versions by package name. Packages that the user did not ask for keep to these where
             they can.
         progress: Called with a line of text before each slow step.
+        for_gpu: Whether a build for the CPU alone will not do.
 
     Raises:
         InstallError: If the requirements cannot be resolved or installed.
     """
-    label = " ".join(map(str, requirements))
+    file = asked if isinstance(asked, RequirementsFile) else None
+    requirements = () if isinstance(asked, RequirementsFile) else asked
+    label = file.name if file else " ".join(map(str, requirements))
+    indexes, reusable = list(file.indexes if file else ()), reuse.installed(for_gpu=for_gpu)
     progress(f"resolving {label}")
     try:
-        pins = _resolve(
-            [*map(str, requirements), *needed],
-            held={name: version for name, version in held.items() if name != "python"},
-            free=[requirement.name for requirement in requirements],
-        )
+        with tempfile.TemporaryDirectory() as scratch:
+            reuse.announce_local_builds(reusable.values(), Path(scratch))
+            # uv prefers the versions that it finds in its output file.
+            preferred, constraints = (
+                Path(scratch, "preferred.txt"),
+                Path(scratch, "constraints.txt"),
+            )
+            preferred.write_text("".join(f"{n}=={v}\n" for n, v in held.items() if n != "python"))
+            constraints.write_text("\n".join(map(str, file.pins if file else ())))
+            pins = uv.compile_pins(
+                "-",
+                f"--find-links={scratch}",
+                f"--output-file={preferred}",
+                f"--constraints={constraints}",
+                *(f"--upgrade-package={requirement.name}" for requirement in requirements),
+                lines=[*indexes, *map(str, requirements), *needed],
+            )
         identity = sys.base_prefix, sys.version, pins
         home = folder() / hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
         if any("file://" in pin for pin in pins) and home.exists():
             remove(home.name)  # A local build can change and keep its version.
         if not home.exists():
-            progress(f"installing {len(pins)} packages for {label}")
-            _build(home, pins, label)
+            reused = [reusable[pin] for pin in pins if pin in reusable]
+            new = [pin for pin in pins if pin not in reusable]
+            progress(f"installing {len(new)} packages for {label}, and reusing {len(reused)}")
+            _build(home, [*indexes, *new], reused, label)
     except InstallError as error:
         raise type(error)(f"cannot install {label}:\n{error}") from None
     (home / _LABEL).touch()
@@ -98,12 +115,15 @@ def remove(name: str) -> None:
     shutil.rmtree(doomed)
 
 
-def _build(home: Path, pins: list[str], label: str) -> None:
+def _build(home: Path, pins: list[str], reused: list[Distribution], label: str) -> None:
     """Build an environment under a temporary name, and rename it to `home` once it is complete."""
     folder().mkdir(parents=True, exist_ok=True, mode=0o700)
     building = _unfinished(home)
     try:
         install(pins, building)
+        [site_packages] = building.glob("lib/*/site-packages")
+        for package in reused:
+            reuse.link(package, site_packages)
         (building / _LABEL).write_text(label, encoding="utf-8")
         try:
             building.rename(home)
@@ -130,27 +150,12 @@ def _describe(home: Path) -> CachedEnvironment:
     )
 
 
-def _resolve(
-    requirements: Iterable[str], *, held: Mapping[str, str], free: Iterable[str]
-) -> list[str]:
-    """Resolve requirements to exact pins.
-
-    Packages stay at their `held` versions where they can, except for those named in `free`.
-    """
-    with tempfile.TemporaryDirectory() as folder:
-        # uv prefers the versions that it finds in its output file.
-        pins = Path(folder, "pins.txt")
-        pins.write_text("".join(f"{name}=={version}\n" for name, version in held.items()))
-        upgrades = (f"--upgrade-package={name}" for name in free)
-        return _compile(requirements, f"--output-file={pins}", *upgrades)
-
-
 def install(pins: list[str], environment: Path) -> None:
     """Create a virtual environment that holds exactly these pinned packages."""
-    _run("venv", "--relocatable", "--no-project", f"--python={sys.executable}", str(environment))
+    uv.run("venv", "--relocatable", "--no-project", f"--python={sys.executable}", str(environment))
     python = f"--python={environment / 'bin/python'}"
     # Compiling at the first import would count against that side's first fit and peak memory.
-    _run(
+    uv.run(
         "pip", "install", "--no-deps", "--compile-bytecode", python, "--requirements=-", lines=pins
     )
 
@@ -163,7 +168,8 @@ def releases_between(package: str, low: Version, high: Version) -> list[Version]
     releases: list[Version] = []
     while True:
         try:
-            answer = _compile([f"{package}>{low},<{high}"], "--no-deps", "--prerelease=disallow")[0]
+            between = [f"{package}>{low},<{high}"]
+            answer = uv.compile_pins("-", "--no-deps", "--prerelease=disallow", lines=between)[0]
         except UnsatisfiableError:
             return releases[::-1]
         except InstallError as error:
@@ -173,26 +179,3 @@ def releases_between(package: str, low: Version, high: Version) -> list[Version]
             raise InstallError(f"cannot list the releases of {package}: {answer}")
         high = Version(named[1])
         releases.append(high)
-
-
-def _compile(requirements: Iterable[str], *options: str) -> list[str]:
-    """Return the pins that `uv pip compile` gives for some requirements."""
-    plain = "--no-header", "--no-annotate", f"--python={sys.executable}"
-    return _run("pip", "compile", "-", *plain, *options, lines=requirements).splitlines()
-
-
-def _run(*arguments: str, lines: Iterable[str] = ()) -> str:
-    """Run uv with `lines` as its input, and return its output. Raises InstallError if it fails."""
-    from uv import find_uv_bin  # Only a side that must be built needs it.
-
-    done = subprocess.run(
-        [find_uv_bin(), "--color=never", "--no-progress", *arguments],
-        input="\n".join(lines),
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
-    if done.returncode:
-        unsatisfiable = "No solution found" in done.stderr
-        raise (UnsatisfiableError if unsatisfiable else InstallError)(done.stderr.strip()[-3000:])
-    return done.stdout

@@ -4,13 +4,14 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from importlib.metadata import distributions, packages_distributions
 from importlib.util import find_spec
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from samefit.contract import Implementation
 from samefit.engine import cuda_builds
@@ -57,6 +58,32 @@ def needs_of(
     if "jax" in needs.requirements:
         needs.requirements.append("jax[cpu]")  # Before 0.4.30, only this named the jaxlib to use.
     return needs
+
+
+def affected_by(packages: Set[str], implementations: Mapping[str, Implementation]) -> list[str]:
+    """Return the implementations that depend on any of some packages, by their canonical names.
+
+    If none is known to, the result is all of them, so that nothing passes untried.
+    """
+    affected = [
+        name
+        for name, implementation in implementations.items()
+        if packages & _with_dependencies(["numpy", *implementation.packages])
+    ]
+    return affected or list(implementations)
+
+
+def _with_dependencies(packages: Iterable[str]) -> set[str]:
+    """Return some packages, and all that their installed versions require."""
+    found, waiting = set[str](), list(packages)
+    while waiting:
+        if (name := canonicalize_name(waiting.pop())) not in found:
+            found.add(name)
+            listed = (line for each in distributions(name=name) for line in each.requires or ())
+            for needed in map(Requirement, listed):
+                if not needed.marker or needed.marker.evaluate({"extra": ""}):
+                    waiting.append(needed.name)
+    return found
 
 
 def needs_of_file(file: Path) -> Needs:

@@ -87,7 +87,7 @@ class Worker:
 
     def __init__(self, launch: Startable, *, timeout: float) -> None:
         self.timeout = timeout
-        self._timed_out = self._killed = False
+        self._timed_out = self._killed = self._is_paused = False
         # NVIDIA's profiling library stays attached, and slows every later kernel launch.
         self.was_profiled_on_gpu = False
         with contextlib.ExitStack() as unless_it_starts:
@@ -123,6 +123,9 @@ class Worker:
         Raises CellError if the request fails, or the worker crashes or hangs.
         """
         assert self._process.stdin is not None
+        if self._is_paused:
+            self._is_paused = False
+            self._signal_group(signal.SIGCONT)
         self._seconds_allowed = self.timeout * fits
         deadline = threading.Timer(self._seconds_allowed, self._time_out)
         deadline.start()
@@ -144,18 +147,17 @@ class Worker:
             raise _ERRORS.get(reply["kind"], CellError)(reply["error"])
         return reply
 
-    def wait_until_quiet(self) -> None:
-        """Wait briefly for all the worker's threads to stop running.
+    def pause(self) -> None:
+        """Stop the worker until its next request.
 
         Thread pools spin for a while after their work, and would slow another worker's fit.
         """
-        end = time.monotonic() + _SECONDS_TO_SETTLE
-        while self._is_computing() and time.monotonic() < end:
-            time.sleep(0.001)
+        self._is_paused = True
+        self._signal_group(signal.SIGSTOP)
 
     def keep_to(self, cores: Collection[int]) -> None:
         """Restrict all the worker's threads to these cores."""
-        for thread in self._threads():
+        for thread in Path(f"/proc/{self.pid}/task").glob("*"):
             with contextlib.suppress(OSError):  # It has just ended.
                 os.sched_setaffinity(int(thread.name), cores)
 
@@ -171,22 +173,16 @@ class Worker:
 
     def kill(self) -> None:
         """Kill the worker and any compiler that it started, without waiting for them."""
-        # Only once: later, the system may have given the group's id to another process.
+        self._signal_group(signal.SIGKILL)
         if not self._killed:
             self._killed = True
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
             self._scratch.guard_group(None)
 
-    def _threads(self) -> list[Path]:
-        return list(Path(f"/proc/{self.pid}/task").glob("*"))
-
-    def _is_computing(self) -> bool:
-        for thread in self._threads():
-            with contextlib.suppress(OSError):  # It has just ended.
-                if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
-                    return True
-        return False
+    def _signal_group(self, number: int) -> None:
+        # Never once it is killed, as the system may have given the group's id to another process.
+        if not self._killed:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
 
     def _time_out(self) -> None:
         """Have a worker that is late write its stack to a file, and then kill it."""

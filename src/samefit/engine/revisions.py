@@ -29,6 +29,15 @@ def commit_of(revision: str) -> str | None:
         return None
 
 
+def commits_after(first: str, last: str) -> list[str]:
+    """Return the commits after one, up to and with its descendant, the oldest first.
+
+    A merge stands for the whole branch that it brought in.
+    """
+    options = "--first-parent", "--ancestry-path", "--reverse", "--abbrev-commit"
+    return _git("rev-list", *options, f"{first}..{last}").split()
+
+
 @dataclass(frozen=True)
 class Checkout:
     """A copy of the files of one commit.

@@ -16,9 +16,10 @@ from packaging.utils import canonicalize_name
 
 from samefit.cell import Progress
 from samefit.contract import Implementation
-from samefit.engine import environments, functions, registry
+from samefit.engine import environments, functions, registry, requirement_files
 from samefit.engine.launch import Origin, interpreter_for, versions_in
-from samefit.engine.needs import needs_of
+from samefit.engine.needs import affected_by, needs_of
+from samefit.engine.requirement_files import RequirementsFile
 from samefit.engine.revisions import Checkout, commit_of
 from samefit.engine.selection import find_implementation, select
 from samefit.engine.session import Session
@@ -33,18 +34,19 @@ _PINNED = re.compile(r"[=~!]=|[<>]|\s@\s")
 # A comma or a space begins another requirement if a name follows, but not in `>=1, <2` or `[a, b]`.
 _BETWEEN_REQUIREMENTS = re.compile(r"(?<![=<>@,\s])[,\s]+(?=[A-Za-z])(?![^\[]*\])")
 _KINDS = (
-    '`current`, an implementation, requirements such as "jax==0.10.1", a Python interpreter, a git '
-    "revision, a function such as train.py:fit, or a stored run"
+    '`current`, an implementation, requirements such as "jax==0.10.1", a requirements or lock '
+    "file, a Python interpreter, a git revision, a function such as train.py:fit, or a stored run"
 )
 
 
 @dataclass(frozen=True)
 class Side:
-    """A side as a user named it. At most one field after `label` is set, and `current` has none.
+    """A side as a user named it. It is of one kind, and `current` has only a `label`.
 
     Attributes:
         impl: An implementation or a function, which stands in for that of every cell.
         requirements: For an environment that samefit builds.
+        file: The file that they were read from. They then only pin what the cells need.
         python: Another interpreter.
         commit: A git revision.
         stored: A stored run, or a folder whose latest run is meant.
@@ -54,6 +56,7 @@ class Side:
     label: str
     impl: str | Function | None = None
     requirements: tuple[Requirement, ...] = ()
+    file: RequirementsFile | None = None
     python: str | None = None
     commit: str | None = None
     stored: Path | None = None
@@ -107,8 +110,15 @@ def implementations_for(
     if not changed:
         return None
     usual = select().implementations
-    using = [name for name in usual if changed & set(map(canonicalize_name, usual[name].packages))]
-    return [*(using or (name for name in usual if not registry.not_installed(name, usual[name])))]
+    own_package = {name: canonicalize_name(each.packages[0]) for name, each in usual.items()}
+    if any(side.file for side in sides):
+        # It may be a whole project's, whose NumPy need not suit the frameworks that it lacks.
+        usual = {name: usual[name] for name in usual if own_package[name] in changed} or usual
+    return [
+        name
+        for name in affected_by(changed, usual)
+        if own_package[name] in changed or not registry.not_installed(name, usual[name])
+    ]
 
 
 class OpenSide:
@@ -179,7 +189,7 @@ def open_sides(
             gpu = next((task.cell.device for task in tasks if task.cell.setup.on_gpu), None)
             needs = needs_of(implementations.values(), side.requirements, gpu)
             python = environments.python_for(
-                side.requirements, needs.requirements, versions, progress
+                side.file or side.requirements, needs.requirements, versions, progress, bool(gpu)
             )
             _require_in_force(side.requirements, python)
             origin = replace(origin, python=python, folders=tuple(needs.folders))
@@ -197,6 +207,9 @@ def _parse_place(text: str) -> Side | None:
             )
         except InvalidRequirement as error:
             raise UsageError(f"{text!r} is not a list of requirements: {error}") from None
+    if path.suffix in requirement_files.SUFFIXES and path.is_file():
+        file = requirement_files.read(path)
+        return Side(text, requirements=file.pins, file=file)
     commit = commit_of(text) if text else None
     # Not resolved: a virtual environment's python is a link to another's.
     python = shutil.which(path / "bin/python" if path.is_dir() else text if "/" in text else path)

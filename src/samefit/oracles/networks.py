@@ -41,7 +41,7 @@ class NetworkSource(TwinSource):
     # By seed, of the first implementation whose every step passed.
     _first_losses: dict[int, _Losses] = field(default_factory=dict, init=False, compare=False)
 
-    kind, options = "network", ("steps", "scale")
+    kind, options = "network", frozenset({"steps", "scale"})
 
     def oracle(self, cell: Cell, implementation: Implementation) -> Oracle:
         request = WorkloadRequest(self.steps, self.network, self.scale)

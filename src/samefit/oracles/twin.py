@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from pathlib import Path
 from statistics import median
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from samefit.cell import Cell, kind_of
 from samefit.contract import Implementation, Outcome
@@ -40,7 +40,7 @@ class TwinSource(Source):
 
     kind, summary = "model", "Your own model, judged by its float64 twin"
     rows, is_as_written = 0, True
-    options: ClassVar[Collection[str]] = ("steps",)  # type: ignore[misc]
+    options = frozenset({"steps"})
 
     def oracle(self, cell: Cell, implementation: Implementation) -> Oracle:
         return TwinOracle(WorkloadRequest(self.steps))

@@ -38,12 +38,11 @@ class TextTable:
     """A table whose first row and first column are headings. A row may be shorter than the first.
 
     Attributes:
-        layout: "numbers" aligns columns to the right, and "words" to the left. "wide" is for rows
-            too long for a terminal, where each is printed as a list under its own heading.
+        layout: "numbers" aligns columns to the right, and "words" to the left.
     """
 
     rows: Sequence[Sequence[Text]]
-    layout: Literal["numbers", "words", "wide"] = "numbers"
+    layout: Literal["numbers", "words"] = "numbers"
 
 
 @dataclass(frozen=True)
@@ -117,13 +116,6 @@ def _parts(text: Text) -> list[tuple[str, Tone]]:
 
 def _table_as_text(table: TextTable, paint: Paint) -> Iterator[str]:
     head, *rows = table.rows
-    if table.layout == "wide":
-        for name, *cells in rows:
-            yield from ("", paint(_printable(name), "strong"))
-            pairs = [[f"  {key}", cell] for key, cell in zip(head[1:], cells, strict=True) if cell]
-            yield from _table_as_text(TextTable(pairs, "words"), paint)
-        yield ""
-        return
     # A heading may have two lines, to keep its column narrow.
     headings: list[Sequence[Text]] = [head]
     if any(isinstance(cell, str) and "\n" in cell for cell in head):

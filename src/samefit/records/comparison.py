@@ -1,9 +1,9 @@
 """Define the records of `samefit compare`, `samefit bisect` and `samefit replay`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from statistics import median
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from samefit.cell import Cell, Status, is_ladder
 from samefit.errors import ExitStatus
@@ -11,10 +11,51 @@ from samefit.records.evidence import Profile
 from samefit.records.record import Record, StoredRecord, tally
 from samefit.records.run import CellResult
 
+SpeedVerdict = Literal["same", "not slower", "slower", "faster", "inconclusive"]
+CostVerdict = Literal["same", "worse", "better", "inconclusive"]
+# What can differ between two sides, the gravest first.
+Finding = Literal["answer", "slower", "memory", "first fit", "faster"]
+
+_CONCLUSIONS: dict[Finding, str] = {
+    "answer": "The answers changed",
+    "slower": "Slower",
+    "memory": "More memory",
+    "first fit": "A slower first fit",
+    "faster": "Same answers, and faster",
+}
+_CHANGES: dict[Finding, str] = {
+    "answer": "changed the answer",
+    "slower": "is slower",
+    "memory": "takes more memory",
+    "first fit": "has a slower first fit",
+    "faster": "is faster",
+}
+
+
+class Costs(NamedTuple):
+    """The seconds of the first fit, and the peak bytes, in each of a side's processes."""
+
+    first_fit: list[float]
+    memory: list[int]
+    device_memory: list[int]
+
+    @classmethod
+    def of(cls, results: Sequence[CellResult]) -> Self:
+        """Gather them from each process's result, leaving out any that are not known."""
+        gpus = (result.evidence and result.evidence.gpu for result in results)
+        return cls(
+            list(filter(None, (result.seconds["first_fit"] for result in results))),
+            list(filter(None, (result.peak_memory_bytes for result in results))),
+            list(filter(None, (gpu.peak_memory_bytes for gpu in gpus if gpu))),
+        )
+
 
 @dataclass(frozen=True)
 class SideResult:
-    """One side of one cell. It has times only if it passed."""
+    """One side of one cell. It has times only if it passed.
+
+    Its first fit and its peaks of memory are the lowest that any of its processes had.
+    """
 
     impl: str
     mode: str
@@ -31,10 +72,11 @@ class SideResult:
     profile: Profile | None = None
 
     @classmethod
-    def of(cls, result: CellResult, samples: Sequence[float]) -> Self:
-        """Summarise a side's result, and the seconds of its steady fits in every process."""
-        evidence = result.evidence
-        gpu = evidence.gpu if evidence else None
+    def of(cls, results: Sequence[CellResult], steady_seconds: float | None) -> Self:
+        """Summarise the results of a side's processes. A failure, if there is one, is the last."""
+        result = results[-1] if results[-1].status != "passed" else results[0]
+        quickest = min(results, key=lambda each: each.seconds["first_fit"] or math.inf)
+        evidence, costs = result.evidence, Costs.of(results)
         return cls(
             result.impl,
             result.mode,
@@ -42,11 +84,11 @@ class SideResult:
             result.reason,
             result.estimate,
             result.accuracy,
-            steady_seconds=median(samples) if samples and result.status == "passed" else None,
-            first_fit_seconds=result.seconds["first_fit"],
-            compile_cache=result.compile_cache,
-            peak_memory_bytes=result.peak_memory_bytes,
-            peak_device_memory_bytes=gpu.peak_memory_bytes if gpu else None,
+            steady_seconds=steady_seconds,
+            first_fit_seconds=min(costs.first_fit, default=None),
+            compile_cache=quickest.compile_cache,
+            peak_memory_bytes=min(costs.memory, default=None),
+            peak_device_memory_bytes=min(costs.device_memory, default=None),
             warnings=tuple(result.warnings),
             profile=evidence.gpu_profile if evidence else None,
         )
@@ -54,7 +96,7 @@ class SideResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ComparedCell(Cell):
-    """One cell's verdicts on its answer and its speed, with each side's result.
+    """One cell's verdicts on its answer, speed, first fit and memory, with each side's result.
 
     Attributes:
         answer: Whether the answer changed, or None if a side gave none.
@@ -63,6 +105,8 @@ class ComparedCell(Cell):
         speed: The new side against the base, or None if the machines are unlike.
         ratio: The new side's time over the base's.
         interval: The confidence interval of `ratio`.
+        at_most: The one-sided bound on `ratio`, which must be within the threshold for a pass.
+        first_fit, memory: The new side against the base, or None if they were not compared.
         processes, samples: How many processes and timed fits a side had. If one side is a stored
             run, they are those of the side with more processes.
     """
@@ -73,9 +117,12 @@ class ComparedCell(Cell):
     gap: float | None = None
     bit_identical: bool | None = None
     wrong: Literal["base", "new", "both"] | None = None
-    speed: Literal["same", "slower", "faster", "inconclusive"] | None = "inconclusive"
+    speed: SpeedVerdict | None = "inconclusive"
     ratio: float | None = None
     interval: tuple[float, float] | None = None
+    at_most: float | None = None
+    first_fit: CostVerdict | None = None
+    memory: CostVerdict | None = None
     processes: int = 0
     samples: int = 0
     base: SideResult
@@ -87,9 +134,40 @@ class ComparedCell(Cell):
         return Cell.of(self)
 
     @property
-    def is_regression(self) -> bool:
-        """Whether the answer changed, a side is wrong, or the new side is slower."""
-        return self.answer == "changed" or self.wrong is not None or self.speed == "slower"
+    def findings(self) -> list[Finding]:
+        """What was shown to differ between the sides, the gravest first."""
+        shown: dict[Finding, bool] = {
+            "answer": self.answer == "changed",
+            "slower": self.speed == "slower",
+            "memory": self.memory == "worse",
+            "first fit": self.first_fit == "worse",
+            "faster": self.speed == "faster",
+        }
+        return [finding for finding, is_shown in shown.items() if is_shown]
+
+    @property
+    def outcome(self) -> ExitStatus:
+        """The exit status that this cell alone calls for."""
+        if self.wrong or set(self.findings) - {"faster"}:
+            return ExitStatus.WRONG_ANSWER
+        if self.answer is None or "inconclusive" in (self.speed, self.first_fit, self.memory):
+            return ExitStatus.NO_VERDICT
+        return ExitStatus.OK
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords of `samefit.compare` that choose this cell alone."""
+        keys = ["mode", "device", "seed"]
+        keys += [] if self.is_users_workload else ["impl"]
+        keys += [] if self.is_workload else ["method", "dtype", "rows"]
+        changes = (change.split("=") for change in self.recipe_changes.split())
+        return {
+            "studies": [self.study],
+            **{key: getattr(self, key) for key in keys},
+            **{name.replace("-", "_"): value for name, value in changes},
+            "precision": None if self.precision == "full" else self.precision,
+            "deterministic": self.deterministic,
+        }
 
     @property
     def answer_in_words(self) -> str:
@@ -106,16 +184,23 @@ class ComparedCell(Cell):
         """The ratio and its interval for display, or "" if the sides were not timed."""
         if self.ratio is None or self.interval is None:
             return ""
+        if self.at_most and self.speed in ("same", "not slower"):
+            return f"{self.ratio:.3f}× (at most {self.at_most:.3f})"
         return f"{self.ratio:.3f}× ({self.interval[0]:.3f} to {self.interval[1]:.3f})"
 
 
 @dataclass(frozen=True)
 class VersionChange:
-    """A package whose version differs between the two sides."""
+    """A package whose version differs between the two sides.
+
+    Attributes:
+        dragged: Whether no side named it, but a requirement needed it changed.
+    """
 
     package: str
     base: str | None
     new: str | None
+    dragged: bool = False
 
     def __str__(self) -> str:
         return f"{self.package} {self.base or 'none'} → {self.new or 'none'}"
@@ -132,6 +217,8 @@ class Comparison(StoredRecord):
         hardware: The new side's machine.
         versions: The packages that both sides have, in different versions.
         complete: Whether it ran to its end.
+        covered: What the cells cover, if they are the default ones.
+        next_command: What to run next, to follow up its worst cell.
     """
 
     kind = "comparison"
@@ -145,38 +232,46 @@ class Comparison(StoredRecord):
     notes: list[str] = field(default_factory=list)
     cells: list[ComparedCell] = field(default_factory=list)
     complete: bool = False
+    covered: str = ""
+    next_command: str | None = None
 
     @property
     def outcome(self) -> ExitStatus:
-        if any(cell.is_regression for cell in self.cells):
-            return ExitStatus.WRONG_ANSWER
-        undecided = any(cell.answer is None or cell.speed == "inconclusive" for cell in self.cells)
-        if undecided or not (self.cells and self.complete):
-            return ExitStatus.NO_VERDICT
-        return ExitStatus.OK
+        worst = self.worst_first[0].outcome if self.cells else ExitStatus.NO_VERDICT
+        return ExitStatus.NO_VERDICT if worst == ExitStatus.OK and not self.complete else worst
+
+    @property
+    def worst_first(self) -> list[ComparedCell]:
+        """The cells that got worse, the gravest first, then any undecided, and then the rest."""
+
+        def rank(cell: ComparedCell) -> tuple[Any, ...]:
+            return (
+                [ExitStatus.WRONG_ANSWER, ExitStatus.NO_VERDICT, ExitStatus.OK].index(cell.outcome),
+                cell.answer != "changed",
+                not cell.wrong,
+                cell.answer is not None,
+                cell.speed != "slower",
+                cell.memory != "worse",
+                -(cell.ratio or 1),
+            )
+
+        return sorted(self.cells, key=rank)
 
     @property
     def conclusion(self) -> str:
-        speeds = {cell.speed for cell in self.cells}
-        if any(cell.answer == "changed" for cell in self.cells):
-            return "The answers changed"
-        if any(cell.wrong for cell in self.cells):
-            return "Both sides are wrong"
-        if "slower" in speeds:
-            return "Slower"
         if self.outcome == ExitStatus.NO_VERDICT:
             return "No verdict"
+        worst = self.worst_first[0]
+        if worst.wrong and worst.answer != "changed":
+            return "Both sides are wrong" if worst.wrong == "both" else "A wrong answer"
+        if self.outcome == ExitStatus.WRONG_ANSWER:
+            return _CONCLUSIONS[worst.findings[0]]
+        speeds = {cell.speed for cell in self.cells}
         if "faster" in speeds:
-            return "Same answers, and faster"
+            return _CONCLUSIONS["faster"]
+        if "not slower" in speeds:
+            return "Same answers, and no slower"
         return "Same answers, same speed" if "same" in speeds else "Same answers"
-
-    @property
-    def tally(self) -> str:
-        """The cells' verdicts on answer and on speed, counted in words."""
-        answers = tally([cell.answer or "missing" for cell in self.cells])
-        speeds = tally([cell.speed or "not compared" for cell in self.cells])
-        counts = f"answers {answers}; speeds {speeds}" if self.cells else "nothing was compared"
-        return counts if self.complete else f"{counts}, before it was interrupted"
 
     @property
     def is_ladder(self) -> bool:
@@ -190,12 +285,9 @@ class Comparison(StoredRecord):
             raise ValueError("its threshold and ratios must be positive")
 
 
-Finding = Literal["answer", "slower", "faster"]
-
-
 @dataclass(frozen=True)
 class ReleaseTrial:
-    """A bisection's verdict on one release. "skipped" means that it could not be judged."""
+    """A bisection's verdict on one release or commit. It is "skipped" if it cannot be judged."""
 
     version: str
     standing: Literal["good", "bad", "skipped"]
@@ -207,6 +299,7 @@ class Bisection(Record):
     """The result of `samefit.bisect`.
 
     Attributes:
+        package: The one whose releases were searched, or None if commits were.
         comparison: The last good release against the first bad one, or else the two ends.
         finding: What changed, or None if the two ends do not differ.
         untested: The releases between `last_good` and `first_bad`, which gave no verdict. Any of
@@ -216,7 +309,7 @@ class Bisection(Record):
 
     kind = "bisection"
 
-    package: str
+    package: str | None
     comparison: Comparison
     finding: Finding | None = None
     last_good: str | None = None
@@ -231,12 +324,13 @@ class Bisection(Record):
 
     @property
     def conclusion(self) -> str:
+        kind = "release" if self.package else "commit"
         if not self.finding:
-            return "No difference was shown between the two releases, so there is nothing to bisect"
-        change = "changed the answer" if self.finding == "answer" else f"is {self.finding}"
+            return f"No difference was shown between the two {kind}s, so there is nothing to bisect"
+        first = f"{self.package or ''} {self.first_bad}".strip()
         return (
-            f"{self.package} {self.first_bad} is the first release that {change}; "
-            f"{self.last_good} is the last good one"
+            f"{first} is the first {kind} that {_CHANGES[self.finding]}; {self.last_good} is the "
+            "last good one"
         )
 
 

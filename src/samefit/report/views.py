@@ -4,28 +4,25 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Any
 
 from samefit.cell import is_ladder
 from samefit.errors import ExitStatus
-from samefit.quantities import format_bytes, format_seconds
+from samefit.quantities import format_seconds
 from samefit.records.blocks import Block, Notes, Styled, Text, TextTable, Tone, as_markdown
-from samefit.records.comparison import Bisection, ComparedCell, Comparison, Replay, SideResult
+from samefit.records.comparison import Bisection, Comparison, Replay
 from samefit.records.diff import Diff
 from samefit.records.record import Record, StoredRecord
 from samefit.records.run import Run
 from samefit.records.store import Archive
 from samefit.records.sweep import Sweep, SweptCell
+from samefit.report.comparison_blocks import comparison_blocks, decision_on
 from samefit.report.run_blocks import run_blocks
 from samefit.report.summary import Summary
 
 _MARKS = {ExitStatus.OK: "✅", ExitStatus.WRONG_ANSWER: "❌", ExitStatus.NO_VERDICT: "⚠️"}
 _TONES: dict[str | None, Tone] = {
-    "same": "good",
-    "faster": "good",
     "bit-identical": "good",
     "within rounding": "good",
-    "slower": "bad",
     "different": "bad",
 }
 
@@ -39,6 +36,7 @@ class View:
         detail: What its conclusion rests on, such as "20 passed, 1 failed".
         command: The command line that repeats it.
         hardware: The machine that it ran on, where that matters.
+        next_command: What to run next, if something calls for that.
     """
 
     record: Record
@@ -47,6 +45,7 @@ class View:
     detail: str = ""
     command: str | None = None
     hardware: str = ""
+    next_command: str | None = None
 
     @property
     def when_and_where(self) -> str:
@@ -62,6 +61,8 @@ class View:
         heading = as_markdown([f"{title}: {self.record.conclusion}"])
         about = "; ".join(filter(None, [self.detail, self.when_and_where]))
         parts = [f"### {_MARKS[self.record.outcome]} {heading}", as_markdown([about, *self.blocks])]
+        if self.next_command:
+            parts += ["Run this next:", textwrap.indent(self.next_command, "    ")]
         if self.command:
             parts += ["Repeat it with:", textwrap.indent(self.command, "    ")]
         return "\n\n".join(parts)
@@ -75,9 +76,10 @@ def view_of(record: Record, history: Summary | None = None) -> View:
         hardware = record.environment.machine.hardware
         return View(record, "run", blocks, summary.tally, summary.command, hardware)
     if isinstance(record, Comparison):
-        detail = f"{record.tally}, at a threshold of {record.threshold * 100:g}%"
-        blocks = list(_comparison_blocks(record))
-        return View(record, "compare", blocks, detail, record.command, record.hardware)
+        blocks, detail = list(comparison_blocks(record)), decision_on(record)
+        return View(
+            record, "compare", blocks, detail, record.command, record.hardware, record.next_command
+        )
     if isinstance(record, Diff):
         return View(record, "diff", [*str(record).splitlines()[1:]], command=record.command)
     if isinstance(record, Sweep):
@@ -93,62 +95,13 @@ def views_of(archive: Archive, summary: Summary) -> list[View]:
     return [view_of(record, summary) for record in archive.latest_first]
 
 
-def _comparison_blocks(comparison: Comparison) -> Iterator[Block]:
-    yield Styled(
-        ("base", "strong"), f" {comparison.base}   ", ("new", "strong"), f" {comparison.new}"
-    )
-    yield "Versions that differ: " + (", ".join(map(str, comparison.versions)) or "none")
-    rows, remarks = [], []
-    for cell in comparison.cells:
-        name = cell.name(with_rows=comparison.is_ladder)
-        answer_tone = "bad" if cell.answer == "changed" or cell.wrong else _TONES.get(cell.answer)
-        speed = (
-            cell.speed or "not compared",
-            _TONES.get(cell.speed, "warning" if cell.speed else "muted"),
-        )
-        rows.append(
-            {
-                "fit": name,
-                "answer": Styled((cell.answer_in_words, answer_tone or "warning")),
-                "speed": Styled(speed, f" {cell.ratio_in_words}".rstrip()),
-                **_side_by_side(cell),
-            }
-        )
-        warnings = (f"warning: {text}" for text in (*cell.base.warnings, *cell.new.warnings))
-        remarks += [f"{name}: {text}" for text in dict.fromkeys([cell.reason, *warnings]) if text]
-    if rows:
-        columns = [key for key in rows[0] if any(row[key] for row in rows)]
-        yield TextTable([columns, *([row[key] for key in columns] for row in rows)], "wide")
-    yield Notes([*remarks, *comparison.notes])
-
-
-def _side_by_side(cell: ComparedCell) -> dict[str, Text]:
-    """Return each figure as "base → new", or as nothing if neither side has it."""
-
-    def figures(side: SideResult) -> dict[str, Any]:
-        cache = f" ({side.compile_cache} cache)" if side.compile_cache else ""
-        return {
-            "steady fit": side.steady_seconds and format_seconds(side.steady_seconds),
-            "device time": side.profile,
-            "first fit": side.first_fit_seconds and format_seconds(side.first_fit_seconds) + cache,
-            "peak memory": side.peak_memory_bytes and format_bytes(side.peak_memory_bytes),
-            "on the GPU": side.peak_device_memory_bytes
-            and format_bytes(side.peak_device_memory_bytes),
-        }
-
-    base, new = figures(cell.base), figures(cell.new)
-    return {
-        key: f"{base[key] or 'none'} → {new[key] or 'none'}" if base[key] or new[key] else ""
-        for key in base
-    }
-
-
 def _bisection_blocks(bisection: Bisection) -> Iterator[Block]:
     comparison = view_of(bisection.comparison)
     yield from (*comparison.blocks, f"{bisection.comparison.conclusion}: {comparison.detail}.", "")
     for trial in bisection.trials:
         standing = "stepped over" if trial.standing == "skipped" else trial.standing
-        yield f"{bisection.package} {trial.version}: {standing} ({' '.join(trial.detail.split())})"
+        name = f"{bisection.package or ''} {trial.version}".strip()
+        yield f"{name}: {standing} ({' '.join(trial.detail.split())})"
     if bisection.untested:
         yield f"It may be one that was stepped over: {', '.join(bisection.untested)}."
     if bisection.command:

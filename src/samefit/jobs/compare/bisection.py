@@ -1,20 +1,25 @@
-"""Find the first release of a package that changed an answer or a speed."""
+"""Find the first release of a package, or the first commit, at which something changed."""
 
 import math
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, cast, get_args
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.version import InvalidVersion, Version
+from packaging.version import VERSION_PATTERN, InvalidVersion, Version
 
 from samefit.cell import (
+    DEFAULT_FIRST_FIT_THRESHOLD,
+    DEFAULT_MEMORY_THRESHOLD,
     DEFAULT_OUT,
     DEFAULT_THRESHOLD,
     DEFAULT_TIMEOUT_SECONDS,
     Progress,
+    Step,
     no_progress,
 )
 from samefit.engine.environments import releases_between
+from samefit.engine.revisions import commit_of, commits_after
 from samefit.engine.selection import Implementations, Names, Rows, Studies, by_label, cell_options
 from samefit.errors import InstallError, UsageError
 from samefit.jobs.compare.driver import compare
@@ -22,14 +27,21 @@ from samefit.quantities import Number
 from samefit.records.comparison import Bisection, ComparedCell, Comparison, Finding, ReleaseTrial
 from samefit.records.store import Location
 
+_TIMING_OPTIONS = (
+    "threshold", "first_fit_threshold", "memory_threshold", "budget", "out", "threads", "timeout",
+)  # fmt: skip
+_USAGE = "write it as `samefit bisect jax 0.4.31 0.4.38`, or as `samefit bisect v1.2 main STUDY`."
+
 
 def bisect(
     package: str,
     good: str,
-    bad: str,
+    bad: Studies = None,
     studies: Studies = None,
     *,
     threshold: Number = DEFAULT_THRESHOLD,
+    first_fit_threshold: Number = DEFAULT_FIRST_FIT_THRESHOLD,
+    memory_threshold: Number = DEFAULT_MEMORY_THRESHOLD,
     budget: Number | None = None,
     impl: Implementations = None,
     method: Names = None,
@@ -57,7 +69,10 @@ def bisect(
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
     progress: Progress = no_progress,
 ) -> Bisection:
-    """Find the first release of a package that changed an answer, or failing that, a speed.
+    """Find the first release or commit that changed an answer, or failing that, a time or memory.
+
+    For commits, leave out the package, as in `bisect("v1.2", "main", "train.py:workload")`. The
+    later one may be "current".
 
     Args:
         package: Its name, such as "jax".
@@ -65,6 +80,8 @@ def bisect(
         bad: A version that has the change.
         studies: Names, study files, or workloads as "file.py:workload" or the function itself.
         threshold: The smallest change in speed that matters: "5%", 5 or 0.05.
+        first_fit_threshold: Likewise for the first fit, which compiles. 1 s is always allowed.
+        memory_threshold: Likewise for peak memory. 50 MiB is always allowed.
         budget: Seconds for each comparison. The default is 30 for each cell.
         impl: Implementations by name, a function as "file.py:fit", or the function itself.
         method: "sgd" follows the recipe, "mle" goes to the optimum, and "bayes" samples.
@@ -94,58 +111,61 @@ def bisect(
         progress: Called with a line of text before each step.
 
     Returns:
-        The two releases between which the change lies, and the command that reproduces it.
+        The two points between which the change lies, and the command that reproduces it.
 
     Raises:
         UsageError: If a choice is not valid.
         InstallError: If `good` or `bad` cannot be installed.
     """
-    options = cell_options(locals())
-    options |= {"threshold": threshold, "budget": budget, "out": out}
-    options |= {"threads": threads, "timeout": timeout}
-    name, ends = _parse_releases(package, good, bad)
+    arguments = dict(locals())
+    line: _Line
+    if _is_version(bad):
+        line = _Releases(package, good, str(bad))
+    else:
+        line = _Commits(package, good)
+        named = [
+            each
+            for given in (bad, studies)
+            if given
+            for each in by_label(cast(Any, given)).values()
+        ]
+        arguments["studies"] = named or None
+    options = cell_options(arguments)
+    timing = {key: arguments[key] for key in _TIMING_OPTIONS}
 
-    def compare_releases(base: object, new: object, chosen: dict[str, Any]) -> Comparison:
+    def compare_two(base: str, new: str, chosen: dict[str, Any]) -> Comparison:
         def report_step(step: str) -> None:
-            progress(f"{name} {base} against {new}: {step}")
+            text = f"{base} against {new}: {step}"
+            progress(Step(text, step.done, step.seconds_left) if isinstance(step, Step) else text)
 
-        return compare(f"{package}=={base}", f"{package}=={new}", progress=report_step, **chosen)
+        return compare(line.side(base), line.side(new), progress=report_step, **timing | chosen)
 
-    overall = compare_releases(good, bad, options)
+    overall = compare_two(line.good, line.bad, options)
     if not (found := _main_change(overall)):
-        return Bisection(name, overall)
+        return Bisection(line.package, overall)
     finding, culprit = found
-    narrowed = options | _options_for(culprit)
+    narrowed = culprit.options
     code = "studies" if culprit.is_users_workload else "impl"  # It may be a Python object.
     narrowed[code] = by_label(options.get(code, ())).get(culprit.impl, culprit.impl)
-    progress(f"listing the releases of {name}")
-    between = releases_between(name, min(ends), max(ends))
-    releases = [good, *map(str, between if ends[0] < ends[1] else between[::-1]), bad]
+    progress("listing what lies between them")
+    points = [line.good, *line.between(), line.bad]
 
-    def try_release(version: str) -> ReleaseTrial:
+    def try_point(point: str) -> ReleaseTrial:
         try:
-            result = compare_releases(good, version, narrowed | {"out": None})
-            trial = _judge_release(version, result, finding, culprit)
-        except InstallError as error:
-            trial = ReleaseTrial(version, "skipped", str(error))
-        progress(f"{name} {version} is {trial.standing}: {trial.detail}")
+            skips_timing = {"out": None, "answers_only": finding == "answer"}
+            result = compare_two(line.good, point, narrowed | skips_timing)
+            trial = _judge_release(point, result, finding, culprit)
+        except (InstallError, UsageError) as error:  # Such as a commit that lacks the workload.
+            trial = ReleaseTrial(point, "skipped", str(error))
+        progress(f"{line.side(point)} is {trial.standing}: {trial.detail}")
         return trial
 
-    last_good, first_bad, trials = search(releases, try_release)
+    last_good, first_bad, trials = search(points, try_point)
     final = overall
-    if (last_good, first_bad) != (0, len(releases) - 1):
-        final = compare_releases(releases[last_good], releases[first_bad], narrowed)
-    untested = releases[last_good + 1 : first_bad]
-    return Bisection(
-        name,
-        final,
-        finding,
-        releases[last_good],
-        releases[first_bad],
-        untested,
-        trials,
-        final.command,
-    )
+    if (last_good, first_bad) != (0, len(points) - 1):
+        final = compare_two(points[last_good], points[first_bad], narrowed)
+    ends, untested = (points[last_good], points[first_bad]), points[last_good + 1 : first_bad]
+    return Bisection(line.package, final, finding, *ends, untested, trials, final.command)
 
 
 def search(
@@ -171,43 +191,78 @@ def search(
     return good, bad, [trials[index] for index in sorted(trials)]
 
 
-def _parse_releases(package: str, good: str, bad: str) -> tuple[str, tuple[Version, Version]]:
-    """Return the package's name and the two versions. Raises UsageError if they are not valid."""
-    try:
-        requirement, ends = Requirement(package), (Version(good), Version(bad))
-    except (InvalidRequirement, InvalidVersion) as error:
-        raise UsageError(f"{error}; write it as: samefit bisect jax 0.4.31 0.4.38") from None
-    if requirement.specifier or requirement.url:
-        raise UsageError(f"name the package alone, as in: bisect {requirement.name} {good} {bad}")
-    if ends[0] == ends[1]:
-        raise UsageError(f"{good} and {bad} are the same release.")
-    return requirement.name, ends
+class _Line(Protocol):
+    """The points to search, from `good` to `bad`."""
+
+    package: str | None
+    good: str
+    bad: str
+
+    def side(self, point: str) -> str:
+        """Return a point as a side of `compare`."""
+
+    def between(self) -> list[str]:
+        """Return the points strictly between the two ends, in order from the good one."""
+
+
+class _Releases:
+    """A package's releases. Making one raises UsageError if a name or a version is not valid."""
+
+    def __init__(self, package: str, good: str, bad: str) -> None:
+        try:
+            requirement, self._ends = Requirement(package), (Version(good), Version(bad))
+        except (InvalidRequirement, InvalidVersion) as error:
+            raise UsageError(f"{error}; {_USAGE}") from None
+        name = requirement.name
+        if requirement.specifier or requirement.url:
+            raise UsageError(f"name the package alone, as in: bisect {name} {good} {bad}")
+        if self._ends[0] == self._ends[1]:
+            raise UsageError(f"{good} and {bad} are the same release.")
+        self.package: str | None = name
+        self._with_extras, self.good, self.bad = package, good, bad
+
+    def side(self, point: str) -> str:
+        return f"{self._with_extras}=={point}"
+
+    def between(self) -> list[str]:
+        found = releases_between(str(self.package), min(self._ends), max(self._ends))
+        return list(map(str, sorted(found, reverse=self._ends[0] > self._ends[1])))
+
+
+class _Commits:
+    """A branch's commits. Making one raises UsageError unless `good` is an ancestor of `bad`."""
+
+    package: str | None = None
+
+    def __init__(self, good: str, bad: str) -> None:
+        self.good, self.bad = good, bad
+        ends = []
+        for revision in (good, "HEAD" if bad == "current" else bad):
+            if not (commit := commit_of(revision)):
+                raise UsageError(f"{revision!r} is not a git revision here; {_USAGE}")
+            ends.append(commit)
+        self._after_good = commits_after(*ends)
+        if not (self._after_good or (bad == "current" and ends[0] == ends[1])):
+            raise UsageError(f"{good} is not an earlier commit in the history of {bad}.")
+
+    def side(self, point: str) -> str:
+        return point
+
+    def between(self) -> list[str]:
+        # The work tree may have changes that come after its last commit.
+        return self._after_good if self.bad == "current" else self._after_good[:-1]
+
+
+def _is_version(given: object) -> bool:
+    return isinstance(given, str) and bool(re.fullmatch(VERSION_PATTERN, given, re.X | re.I))
 
 
 def _main_change(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
-    """Return the change to look for and the cell that shows it best, or None if nothing changed.
-
-    A changed answer comes before a slowdown, and a slowdown before a speed-up.
-    """
-    if changed := [cell for cell in comparison.cells if cell.answer == "changed"]:
-        return "answer", changed[0]
-    speeds: tuple[Finding, ...] = "slower", "faster"
-    for speed in speeds:
-        if moved := [cell for cell in comparison.cells if cell.speed == speed]:
-            return speed, max(moved, key=lambda cell: abs(math.log(cell.ratio or 1)))
+    """Return the gravest change and the cell that shows it best, or None if nothing changed."""
+    for finding in get_args(Finding):
+        if cells := [cell for cell in comparison.cells if finding in cell.findings]:
+            return finding, max(cells, key=lambda cell: abs(math.log(cell.ratio or 1)))
     return None
-
-
-def _options_for(cell: ComparedCell) -> dict[str, Any]:
-    """Return the options of `compare` that select this cell alone."""
-    chosen = {key: getattr(cell, key) for key in ("impl", "method", "dtype", "rows")}
-    if cell.is_workload:  # Its own code decides these, even if other studies were given them.
-        chosen = dict.fromkeys(chosen) | {"impl": None if cell.is_users_workload else cell.impl}
-    return (
-        chosen
-        | {key: getattr(cell, key) for key in ("mode", "device", "seed")}
-        | {"studies": [cell.study]}
-    )
 
 
 def _judge_release(
@@ -232,12 +287,18 @@ def _judge_release(
         )
     if not (cell.interval and culprit.ratio):
         return ReleaseTrial(version, "skipped", f"it cannot be timed: {cell.reason}")
+    if finding in ("memory", "first fit"):
+        verdict = cell.memory if finding == "memory" else cell.first_fit
+        if verdict in ("inconclusive", None):
+            return ReleaseTrial(version, "skipped", f"its {finding} has no verdict")
+        return ReleaseTrial(
+            version, "bad" if verdict == "worse" else "good", f"{finding}: {verdict}"
+        )
     detail = f"{cell.speed}, {cell.ratio_in_words}"
     if cell.speed == finding:
         return ReleaseTrial(version, "bad", detail)
     # Even an inconclusive interval will do, if it rules out half of the change that is sought.
     halfway = math.sqrt(culprit.ratio)
     is_ruled_out = cell.interval[1] < halfway if finding == "slower" else cell.interval[0] > halfway
-    return ReleaseTrial(
-        version, "good" if is_ruled_out or cell.speed != "inconclusive" else "skipped", detail
-    )
+    is_open = cell.speed == "inconclusive" or (finding, cell.speed) == ("faster", "not slower")
+    return ReleaseTrial(version, "good" if is_ruled_out or not is_open else "skipped", detail)

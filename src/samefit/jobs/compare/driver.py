@@ -1,53 +1,39 @@
 """`samefit compare`: open two sides, pair their cells, and sample until each has its verdicts."""
 
 import time
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any, cast
+from typing import cast
+
+from packaging.utils import canonicalize_name
 
 from samefit.cell import (
+    DEFAULT_FIRST_FIT_THRESHOLD,
+    DEFAULT_MEMORY_THRESHOLD,
     DEFAULT_OUT,
-    DEFAULT_STUDIES,
     DEFAULT_THRESHOLD,
     DEFAULT_TIMEOUT_SECONDS,
-    Cell,
     Progress,
+    Step,
     no_progress,
 )
-from samefit.contract import Implementation
-from samefit.engine import functions, settings
 from samefit.engine.machine import describe_machine, spare_cores
+from samefit.engine.needs import affected_by
 from samefit.engine.runner import Runner
-from samefit.engine.selection import (
-    Implementations,
-    Names,
-    Rows,
-    Selection,
-    Studies,
-    cell_options,
-    narrow,
-    select,
-    tasks_of_run,
-)
+from samefit.engine.selection import Implementations, Names, Rows, Studies, cell_options
 from samefit.engine.session import Session
-from samefit.engine.sides import (
-    OpenSide,
-    Side,
-    SideName,
-    implementations_for,
-    open_sides,
-    parse_side,
-)
+from samefit.engine.sides import OpenSide, Side, SideName, open_sides, parse_side
 from samefit.engine.task import Task
 from samefit.errors import CellError, NotApplicableError, UsageError
-from samefit.jobs.compare.pairing import PairedCell, StoredSide
+from samefit.jobs.compare.cells import choose_live, choose_stored
+from samefit.jobs.compare.costs import FIRST_FIT_FLOOR_SECONDS, MEMORY_FLOOR_BYTES, Allowance
+from samefit.jobs.compare.follow_up import next_command
+from samefit.jobs.compare.pairing import PairedCell, Rules, StoredSide
 from samefit.jobs.compare.speed import Rule, budget_of, run_rounds, threshold_of
 from samefit.quantities import Number
 from samefit.records import store
 from samefit.records.comparison import Comparison, VersionChange
 from samefit.records.record import command_line
-from samefit.records.run import Run
 from samefit.records.store import Location
 
 
@@ -57,6 +43,8 @@ def compare(
     studies: Studies = None,
     *,
     threshold: Number = DEFAULT_THRESHOLD,
+    first_fit_threshold: Number = DEFAULT_FIRST_FIT_THRESHOLD,
+    memory_threshold: Number = DEFAULT_MEMORY_THRESHOLD,
     budget: Number | None = None,
     answers_only: bool = False,
     impl: Implementations = None,
@@ -85,16 +73,19 @@ def compare(
     timeout: Number = DEFAULT_TIMEOUT_SECONDS,
     progress: Progress = no_progress,
 ) -> Comparison:
-    """Find out whether two sides give the same answers, at the same speed.
+    """Find out whether the new side gives the base's answers, in no more time or memory.
 
     Args:
-        base: A side: "current", requirements such as "jax==0.10.1", an interpreter, a git revision,
-            an implementation, a function or "file.py:fit", or a stored run.
+        base: A side: "current", requirements such as "jax==0.10.1" or a file of them, an
+            interpreter, a git revision, an implementation, a function or "file.py:fit", or a
+            stored run.
         new: The side that is judged against it.
         studies: Names, study files, or workloads as "file.py:workload" or the function itself.
-            Against a stored run, this and the options below
-            narrow its cells.
+            The default is a few short cells for each framework that the sides concern. Against a
+            stored run, this and the options below narrow its cells.
         threshold: The smallest change in speed that matters: "5%", 5 or 0.05.
+        first_fit_threshold: Likewise for the first fit, which compiles. 1 s is always allowed.
+        memory_threshold: Likewise for peak memory. 50 MiB is always allowed.
         budget: Seconds for the whole comparison. The default is 30 for each cell.
         answers_only: Whether to skip the timing.
         impl: Implementations by name, a function as "file.py:fit", or the function itself.
@@ -125,7 +116,7 @@ def compare(
         progress: Called with a line of text before each step.
 
     Returns:
-        Each cell's verdicts on its answer and its speed.
+        Each cell's verdicts on its answer, speed, first fit and memory.
 
     Raises:
         UsageError: If a choice is not valid.
@@ -133,18 +124,26 @@ def compare(
     """
     options = cell_options(locals())
     smallest_change = threshold_of(threshold)
+    allowances = (
+        Allowance(
+            threshold_of(first_fit_threshold, "first-fit threshold"), FIRST_FIT_FLOOR_SECONDS
+        ),
+        Allowance(threshold_of(memory_threshold, "memory threshold"), MEMORY_FLOOR_BYTES),
+    )
     budget_of(budget, 1)  # Reject a bad budget before any work. The cells are counted later.
     parsed_sides = [parse_side(base), parse_side(new)]
     if any(side.is_reference for side in parsed_sides):
         raise UsageError(
             "the reference has no speed to compare; `samefit diff` takes it as a side."
         )
-    timing_options = {
-        "threshold": f"{smallest_change * 100:g}%",
-        "budget": budget,
-        "answers_only": answers_only,
-        "threads": threads,
-    }
+    timing_options = {"budget": budget, "answers_only": answers_only, "threads": threads}
+    for name, given, default in (
+        ("threshold", threshold, DEFAULT_THRESHOLD),
+        ("first_fit_threshold", first_fit_threshold, DEFAULT_FIRST_FIT_THRESHOLD),
+        ("memory_threshold", memory_threshold, DEFAULT_MEMORY_THRESHOLD),
+    ):
+        if threshold_of(given) != threshold_of(default):
+            timing_options[name] = f"{threshold_of(given) * 100:g}%"
     command = command_line(
         ["compare", *(side.label for side in parsed_sides)], options | timing_options
     )
@@ -161,11 +160,11 @@ def compare(
     )
     cores: set[int] = set()
     if runs := [side.run for side in stored if side]:
-        tasks = _stored_tasks(runs, options)
+        choice = choose_stored(runs, options)
         threads = cast(int, runs[-1].options.get("threads")) if threads is None else threads
     else:
-        selection = _select_live(parsed_sides, options)
-        tasks, record.notes = selection.tasks, selection.notes
+        choice = choose_live(parsed_sides, options)
+        record.notes = choice.notes
         # A thread that lands on a busy core waits for its turn, which swamps any small change.
         cores = spare_cores()
         threads = len(cores) if cores and threads is None else threads
@@ -180,88 +179,62 @@ def compare(
             record.notes.append(
                 f"Other programs kept some cores busy, so both sides had {len(cores)}."
             )
-        sides = _open(parsed_sides, stored, tasks, session, progress)
-        tasks = [task for task in tasks if _applies(session, sides, task, record.notes)]
-        record.versions = list(dict.fromkeys(_version_changes(sides, tasks)))
+        sides = _open(parsed_sides, stored, choice.tasks, session, progress)
+        tasks = [task for task in choice.tasks if _applies(session, sides, task, record.notes)]
+        record.versions = list(dict.fromkeys(_version_changes(parsed_sides, sides, tasks)))
+        if choice.covers and any(side.requirements for side in parsed_sides):
+            changed = {change.package for change in record.versions}
+            affected = affected_by(changed, {task.cell.impl: task.implementation for task in tasks})
+            tasks = [task for task in tasks if task.cell.impl in affected]
         is_timed = hardware[0] == hardware[1] and not answers_only
-        rule = Rule(smallest_change, len(tasks)) if is_timed else None
-        pairs = [PairedCell(session, task, sides, rule, cores) for task in tasks]
-        _sample(record, pairs, session, budget_of(budget, len(tasks)), progress)
+        rules = Rules(Rule(smallest_change, len(tasks)), *allowances) if is_timed else None
+        pairs = [PairedCell(session, task, sides, rules, cores) for task in tasks]
+
+        def save() -> None:
+            _gather(record, pairs)
+            record.covered = choice.coverage_of([cell.cell for cell in record.cells])
+            record.next_command = next_command(record, parsed_sides, timing_options)
+            if record.cells or record.complete:
+                store.save(record)
+
+        _sample(pairs, session, budget_of(budget, len(tasks)), progress, save)
+        record.complete = True
+        save()
     return record
 
 
 def _sample(
-    record: Comparison, pairs: list[PairedCell], session: Session, budget: float, progress: Progress
+    pairs: list[PairedCell],
+    session: Session,
+    budget: float,
+    progress: Progress,
+    save: Callable[[], None],
 ) -> None:
-    """Take rounds of samples within the budget, saving the record as its cells come in."""
+    """Take rounds of samples within the budget, saving what is known before each turn."""
+    began = time.monotonic()
 
-    def save() -> None:
-        results = [pair.result for pair in pairs if pair.result]
-        record.cells = [result for result in results if result.status != "skipped"]
-        skips = (f"Skipped {result.reason}" for result in results if result.status == "skipped")
-        notes = (note for pair in pairs for note in pair.notes)
-        record.notes = list(dict.fromkeys([*record.notes, *skips, *notes]))
-        if record.cells or record.complete:
-            store.save(record)
-
-    def take_round(pair: PairedCell, number: int, seconds_left: float) -> bool:
+    def report(index: int, number: int, undecided: int, seconds_left: float | None) -> None:
         save()
-        progress(f"round {number}: {pair.cell}")
-        return pair.take_round(number, seconds_left)
+        spent = time.monotonic() - began
+        done = spent / (spent + seconds_left) if seconds_left else 0
+        doing = "checking" if number == 1 else "looking again at"
+        decided = f"{len(pairs) - undecided} of {len(pairs)} decided"
+        progress(Step(f"{decided}; {doing} {pairs[index].cell}", done, seconds_left))
 
     def renew_processes() -> None:
         for device in {pair.cell.device for pair in pairs}:
             session.clear(device)
 
-    rounds = [partial(take_round, pair) for pair in pairs]
-    run_rounds(rounds, budget, renew_processes, time.monotonic)
-    record.complete = True
-    save()
+    run_rounds([pair.take_round for pair in pairs], budget, renew_processes, time.monotonic, report)
 
 
-def _select_live(sides: list[Side], options: dict[str, Any]) -> Selection:
-    """Choose the cells of two live sides, where the user has left that open."""
-    if workloads := [side.impl for side in sides if functions.is_workload(side.impl)]:
-        if options.get("studies") or any(side.impl not in (None, *workloads) for side in sides):
-            raise UsageError(
-                "a workload as a side is its own study. Compare it with another workload, or name "
-                "it after two other sides, as in `compare main current train.py:workload`."
-            )
-        options = options | {"studies": workloads[:1]}
-    studies = options.get("studies")
-    if studies and all(map(functions.is_function, studies)):
-        return select(**options)
-    defaults: dict[str, Any] = {"impl": implementations_for(sides, options.get("impl"))}
-    if any(side.impl and functions.is_function(side.impl) for side in sides):
-        defaults |= {"studies": DEFAULT_STUDIES[0], "method": "sgd"}
-        if not settings.gpu_is_required():
-            defaults["device"] = "cpu"
-    return select(**defaults | options)
-
-
-def _stored_tasks(runs: list[Run], options: dict[str, Any]) -> list[Task]:
-    """Return a task for each cell that every stored side has, and that the options allow."""
-    cells_by_run = [[each.cell for each in run.cells if each.status != "skipped"] for run in runs]
-    cells = narrow(
-        [cell for cell in cells_by_run[-1] if cell in cells_by_run[0]], runs[-1], options
-    )
-    if not cells:
-        contents = "; ".join(
-            f"{run.name} has {_describe(each)}"
-            for run, each in zip(runs, cells_by_run, strict=True)
-        )
-        raise UsageError(f"the sides and the options have no cell in common: {contents}.")
-    if len(runs) == 2:  # Nothing is fitted, so nothing need be installed.
-        return [Task(cell, Implementation("", ())) for cell in cells]
-    functions_given = [*options.get("impl", ()), *filter(callable, options.get("studies", ()))]
-    return tasks_of_run(runs[0], cells, impl=functions_given, from_here=True)
-
-
-def _describe(cells: list[Cell]) -> str:
-    """List the studies, implementations and so on that these cells have, for an error message."""
-    keys = "study", "impl", "method", "mode", "device", "dtype", "rows", "seed"
-    values = {key: dict.fromkeys(str(getattr(cell, key)) for cell in cells) for key in keys}
-    return ", ".join(f"{key} {'/'.join(values[key])}" for key in keys) if cells else "none that ran"
+def _gather(record: Comparison, pairs: list[PairedCell]) -> None:
+    """Put the cells' latest results and notes in the record."""
+    results = [pair.result for pair in pairs if pair.result]
+    record.cells = [result for result in results if result.status != "skipped"]
+    skips = (f"Skipped {result.reason}" for result in results if result.status == "skipped")
+    notes = (note for pair in pairs for note in pair.notes)
+    record.notes = list(dict.fromkeys([*record.notes, *skips, *notes]))
 
 
 def _open(
@@ -299,13 +272,14 @@ def _applies(
 
 
 def _version_changes(
-    sides: list[OpenSide | StoredSide], tasks: list[Task]
+    named: list[Side], sides: list[OpenSide | StoredSide], tasks: list[Task]
 ) -> Iterator[VersionChange]:
     """Yield the packages whose versions differ between the sides.
 
     Only packages that both sides have count, since a built environment lacks all that it does not
     need.
     """
+    asked = {canonicalize_name(each.name) for side in named for each in side.requirements}
     for task in tasks:
         try:
             pythons = [side.python(task) for side in sides if isinstance(side, OpenSide)]
@@ -316,4 +290,5 @@ def _version_changes(
             continue  # An interpreter is missing, which the cell's result reports.
         for package in sorted(base.keys() & new.keys()):
             if base[package] != new[package]:
-                yield VersionChange(package, base[package], new[package])
+                dragged = bool(asked) and package not in asked
+                yield VersionChange(package, base[package], new[package], dragged)

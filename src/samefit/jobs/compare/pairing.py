@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import count, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from samefit.cell import Cell, Status, kind_of
 from samefit.engine.measure import CELL_FAILURES, result_of_failure
@@ -20,10 +20,11 @@ from samefit.engine.session import Session
 from samefit.engine.sides import OpenSide
 from samefit.engine.task import Task
 from samefit.errors import CellError, NotApplicableError
-from samefit.jobs.compare.speed import PairedSamples, Rule, Speed, is_final, sample_block
+from samefit.jobs.compare.costs import WORST_FIRST, Allowance
+from samefit.jobs.compare.speed import PairedSamples, Rule, Speed, centre_of, is_final, sample_block
 from samefit.records import store
 from samefit.records.answers import compare_answers
-from samefit.records.comparison import ComparedCell, SideResult
+from samefit.records.comparison import ComparedCell, Costs, CostVerdict, SideResult
 from samefit.records.history import Series, is_unchanged, split_into_series
 from samefit.records.run import CellResult
 
@@ -127,10 +128,10 @@ class _Process:
             yield
 
     def sample(self, place: int) -> float:
-        """Time one fit, and wait until its threads would no longer slow the other side."""
+        """Time one fit, and then stop its threads from spinning through the other side's."""
         with self.catching():
             seconds = self.sampler.sample(place)
-            self.sampler.worker.wait_until_quiet()
+            self.sampler.worker.pause()
             return seconds
         raise _SideFailedError
 
@@ -141,12 +142,20 @@ class _Process:
                 self.sampler.close()
 
 
+class Rules(NamedTuple):
+    """What decides a cell's speed, first fit and memory."""
+
+    speed: Rule
+    first_fit: Allowance
+    memory: Allowance
+
+
 class PairedCell:
     """One cell of a comparison. `result` is its verdict as of the latest round.
 
     Args:
         sides: The base, and then the new side.
-        rule: Decides the speed, or None if only answers are compared.
+        rules: None if only answers are compared.
         cores: Interleaved samples keep to these, if there are any.
     """
 
@@ -155,21 +164,19 @@ class PairedCell:
         session: Session,
         task: Task,
         sides: Sequence[OpenSide | StoredSide],
-        rule: Rule | None,
+        rules: Rules | None,
         cores: Collection[int],
     ) -> None:
-        self._session, self._task, self._rule, self._cores = session, task, rule, cores
+        self._session, self._task, self._rules, self._cores = session, task, rules, cores
         self.cell = task.cell
         self.result: ComparedCell | None = None
         self.notes: list[str] = []
         # These are by side: 0 is the base, and 1 the new one.
         self._live = {index: side for index, side in enumerate(sides) if isinstance(side, OpenSide)}
         self._stored = {i: side for i, side in enumerate(sides) if isinstance(side, StoredSide)}
-        self._results = {index: side.results[self.cell] for index, side in self._stored.items()}
-        self._seconds: tuple[list[list[float]], ...] = [], []  # The samples of each process.
-        for index, result in self._results.items():
-            self._seconds[index].append(result.seconds["fit"])
-        self._disturbed = any(result.is_disturbed for result in self._results.values())
+        self._results: tuple[list[CellResult], ...] = [], []  # Of each process.
+        for index, side in self._stored.items():
+            self._results[index].append(side.results[self.cell])
 
     def take_round(self, number: int, seconds_left: float) -> bool:
         """Sample in the present processes, and return whether the verdict is now final."""
@@ -185,25 +192,25 @@ class PairedCell:
                 if not process.has_failed:
                     with process.catching():
                         process.result = process.sampler.sample_steadily()
-        elif self._rule:
+        elif self._rules:
             # As long as starting afresh took, since that is the other use of the time.
             seconds = min(max(time.monotonic() - began, _SHORTEST_BLOCK_SECONDS), seconds_left)
-            self._interleave(processes[0], processes[1], seconds, new_first=number % 2 == 0)
+            self._interleave(processes[0], processes[1], seconds)
         for index, process in processes.items():
             process.close()
             result = process.result or process.sampler.untimed_result
-            self._seconds[index].append(result.seconds["fit"])
-            self._disturbed |= result.is_disturbed
+            self._results[index].append(result)
             self.notes += result.notes
-            if process.has_failed or index not in self._results:
-                self._results[index] = result
-        self.result = self._conclude()
-        if not (self.result.speed and self.result.interval):
+        self.result, speed = self._conclude()
+        if not (speed and processes):
             return True
-        if not self._stored:
-            return is_final(self.result.speed, self.result.interval, number)
-        is_alarming = self.result.speed in ("slower", "faster")
-        return not (processes and is_alarming and number < _ROUNDS_TO_CONFIRM)
+        if "inconclusive" in (self.result.first_fit, self.result.memory):
+            return False
+        if self._stored:
+            return speed.verdict not in ("slower", "faster") or number >= _ROUNDS_TO_CONFIRM
+        # A base that compiled from cold could hide a slower first fit.
+        caches = self.result.base.compile_cache, self.result.new.compile_cache
+        return is_final(speed, number) and not (number == 1 and caches == ("cold", "warm"))
 
     def _load(self, processes: list[_Process]) -> None:
         """Load the live sides at the same time, and make their tuning flags match."""
@@ -221,16 +228,14 @@ class PairedCell:
         for process in processes:
             process.match_flags()
 
-    def _interleave(
-        self, base: _Process, new: _Process, seconds: float, *, new_first: bool
-    ) -> None:
+    def _interleave(self, base: _Process, new: _Process, seconds: float) -> None:
         """Time the two sides in turn for up to about `seconds`, and set each one's result."""
         # Left alone, each side settles on a core of its own, and cores differ in speed.
         places = count()
 
         def take_pair() -> tuple[float, float]:
             place = next(places)
-            if new_first:
+            if place // 2 % 2:  # Each side is the first on each core as often as the other is.
                 return (new.sample(place), base.sample(place))[::-1]
             return base.sample(place), new.sample(place)
 
@@ -243,27 +248,64 @@ class PairedCell:
                 with process.catching():
                     process.result = process.sampler.finish()
 
-    def _conclude(self) -> ComparedCell:
-        """Return the cell's verdicts, from all the rounds so far."""
-        base, new = self._results[0], self._results[1]
+    def _conclude(self) -> tuple[ComparedCell, Speed | None]:
+        """Return the cell's verdicts from all the rounds so far, and any `Speed` among them."""
+        base, new = self._deciding_results
         status = min(base.status, new.status, key=_WORST_FIRST.index)
-        found: dict[str, Any] = {"status": status, "speed": "inconclusive" if self._rule else None}
-        speed = None
+        found: dict[str, Any] = {"status": status, "speed": "inconclusive" if self._rules else None}
+        speed, steady = None, (None, None)
         if base.has_answer and new.has_answer and self._fitted_other_data():
             found |= {"status": "error", "reason": "the sides' data, hypotheses or recipes differ"}
         else:
-            speed = self._judge_speed(self._rule) if self._rule and status == "passed" else None
-            found |= {"reason": self._reason(speed), **_about_answers(base, new)}
+            if self._rules and status == "passed":
+                speed = self._judge_speed(self._rules.speed)
+                steady = self._steady_seconds(speed.ratio)
+                busiest = max(self._seconds, key=len)
+                found |= {"processes": len(busiest), "samples": sum(map(len, busiest))}
+                found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
+                found |= {"at_most": speed.at_most, **self._judge_costs(self._rules)}
+            found |= {"reason": self._reason(found), **_about_answers(base, new)}
             if status == "passed" and found["answer"] == "changed" and not self._stored:
                 found |= self._about_right_answers_that_differ()
-        if speed:
-            busiest = max(self._seconds, key=len)
-            found |= {"speed": speed.verdict, "ratio": speed.ratio, "interval": speed.interval}
-            found |= {"processes": len(busiest), "samples": sum(map(len, busiest))}
         for index, role in enumerate(_ROLES):
-            samples = [seconds for process in self._seconds[index] for seconds in process]
-            found[role] = SideResult.of(self._results[index], samples)
-        return ComparedCell(**vars(self.cell), **found)
+            found[role] = SideResult.of(self._results[index], steady[index])
+        return ComparedCell(**vars(self.cell), **found), speed
+
+    @property
+    def _deciding_results(self) -> list[CellResult]:
+        """Each side's first result, or its last if that did not pass."""
+        return [each[0 if each[-1].status == "passed" else -1] for each in self._results]
+
+    @property
+    def _seconds(self) -> list[list[list[float]]]:
+        """The samples of each side, by process."""
+        return [[result.seconds["fit"] for result in results] for results in self._results]
+
+    @property
+    def _disturbed(self) -> bool:
+        return any(result.is_disturbed for results in self._results for result in results)
+
+    def _steady_seconds(self, ratio: float) -> tuple[Any, Any]:
+        """Return each side's steady time. Their ratio is the one that was judged.
+
+        Medians of the two sides alone would not cancel the machine's drift, as pairs of fits do.
+        """
+        centre = math.sqrt(math.prod(map(centre_of, self._seconds)))
+        return centre / math.sqrt(ratio), centre * math.sqrt(ratio)
+
+    def _judge_costs(self, rules: Rules) -> dict[str, CostVerdict | None]:
+        """Return the verdicts on the first fit and on memory, as fields of a `ComparedCell`."""
+        if 1 in self._stored:  # A rise could not be confirmed.
+            return {}
+        base, new = map(Costs.of, self._results)
+        memories = {
+            rules.memory.judge(base.memory, new.memory),
+            rules.memory.judge(base.device_memory, new.device_memory),
+        }
+        return {
+            "first_fit": rules.first_fit.judge(base.first_fit, new.first_fit),
+            "memory": next((verdict for verdict in WORST_FIRST if verdict in memories), None),
+        }
 
     def _judge_speed(self, rule: Rule) -> Speed:
         if not self._stored:
@@ -300,14 +342,16 @@ class PairedCell:
             fitted.append((data_hash, study.hypothesis, study.recipe))
         return len(set(fitted)) > 1
 
-    def _reason(self, speed: Speed | None) -> str | None:
-        """Return why a side did not pass, or why the speed is inconclusive, or else None."""
-        reasons = {role: self._results[index].reason for index, role in enumerate(_ROLES)}
+    def _reason(self, found: dict[str, Any]) -> str | None:
+        """Return why a side did not pass, or why a verdict in `found` is inconclusive."""
+        reasons = dict(zip(_ROLES, (each.reason for each in self._deciding_results), strict=True))
         if reasons["base"] == reasons["new"] and reasons["base"]:
             return f"both sides: {reasons['base']}"
         if any(reasons.values()):
             return "\n".join(f"{role}: {reason}" for role, reason in reasons.items() if reason)
-        if not speed or speed.verdict != "inconclusive":
+        if "inconclusive" in (found.get("first_fit"), found.get("memory")):
+            return "the budget ran out before a rise could be confirmed; raise --budget"
+        if found["speed"] != "inconclusive":
             return None
         if not self._stored:
             return "the budget ran out first; raise --budget or --threshold"

@@ -3,20 +3,23 @@
 Two processes of identical code differ a little in speed for as long as they live, so more samples
 from one pair of them cannot settle a close call. The unit of evidence is therefore a *block*: the
 interleaved samples of one fresh pair of processes. All the arithmetic is on logarithms of times.
+
+A gate makes two kinds of claim. That *some* cell has changed has as many chances to be wrong as
+there are cells, so those share its risk. That *no* cell is slower is wrong only if a slower cell
+passes, so each cell has the whole of that risk.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median, variance
-from typing import Literal
 
 from scipy.special import stdtrit
 
 from samefit.errors import UsageError
 from samefit.quantities import Number
+from samefit.records.comparison import SpeedVerdict
 
-SpeedVerdict = Literal["same", "slower", "faster", "inconclusive"]
 Clock = Callable[[], float]
 PairOfTimes = tuple[float, float]  # The seconds of a fit on each side: base, then new.
 
@@ -24,6 +27,7 @@ PairOfTimes = tuple[float, float]  # The seconds of a fit on each side: base, th
 # a change must also pass the threshold, which makes false alarms far rarer than this. Against a
 # stored run the intervals are too wide for the threshold to help, so the risk itself is lower.
 _LIVE_RISK, _STORED_RISK = 0.05, 0.01
+_RISK_OF_A_PASS = 0.05  # The chance that a cell passes, if it is slower by just the threshold.
 _LOOKS_WITH_HALF_THE_RISK = 10  # The first this many tests of a cell share half of its risk.
 
 # Priors for how much log time differs between processes, and between runs. Each is a standard
@@ -33,20 +37,28 @@ _RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
 
 _FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
 _BEYOND_LUCK = 1.5  # One process has been seen to run 1.24 times as long as its twin.
+_BLOCKS_FOR_SPEED_UP = 3
 _FEWEST_PAIRS, _USUAL_PAIRS = 3, 10
 # Once a block's standard error is below this, the difference between processes dominates.
 _ENOUGH_PRECISION = 0.008
 _TRIMMED = 0.2  # The share of a block's pairs that is trimmed from each end.
+_WIDEST_MARGIN = 50  # So that a bound stays finite.
 _ERROR_OF_A_MEDIAN = 1.25  # The standard error of a median, relative to that of a mean.
 
 
 @dataclass(frozen=True)
 class Speed:
-    """A verdict on speed, with the new time over the base's and its confidence interval."""
+    """A verdict on speed.
+
+    Attributes:
+        ratio, interval: The new time over the base's, and its interval among all the cells'.
+        at_most: The one-sided bound on the ratio, for this cell alone, by which it may pass.
+    """
 
     verdict: SpeedVerdict
     ratio: float
     interval: tuple[float, float]
+    at_most: float
 
 
 @dataclass(frozen=True)
@@ -94,15 +106,17 @@ def sample_block(
     return pairs
 
 
-def is_final(verdict: SpeedVerdict, interval: tuple[float, float], blocks: int) -> bool:
+def is_final(speed: Speed, blocks: int) -> bool:
     """Return whether a verdict that rests on this many blocks needs no more samples.
 
     One block cannot show how far processes differ. So "slower" or "faster" needs a second block,
     unless the change is too large for that to explain.
     """
-    if verdict in ("slower", "faster"):
-        return blocks > 1 or max(interval[0], 1 / interval[1]) > _BEYOND_LUCK
-    return verdict == "same"
+    if speed.verdict in ("slower", "faster"):
+        return blocks > 1 or max(speed.interval[0], 1 / speed.interval[1]) > _BEYOND_LUCK
+    # A gate needs no more, but a likely speed-up is worth a little time.
+    is_promising = speed.verdict == "not slower" and speed.at_most < 1
+    return speed.verdict != "inconclusive" and not (is_promising and blocks < _BLOCKS_FOR_SPEED_UP)
 
 
 @dataclass(frozen=True)
@@ -111,7 +125,7 @@ class Rule:
 
     Attributes:
         threshold: The smallest change that matters, as a fraction.
-        cells: How many cells are compared. The risk of an error is divided equally among them.
+        cells: How many cells are compared. The risk of a false alarm is divided equally among them.
     """
 
     threshold: float
@@ -136,10 +150,11 @@ class Rule:
         )
         half = _LOOKS_WITH_HALF_THE_RISK
         share = half / ((count + half - 1) * (count + half))  # Over all counts, these sum to 1.
-        speed = self._decide(fmean(means), spread / count, freedom, _LIVE_RISK * share)
-        if count < _FEWEST_BLOCKS[device]:
-            return Speed("inconclusive", speed.ratio, speed.interval)
-        return speed
+        # Most cells pass, and should do so soon, so the first looks get most of that risk.
+        looks = max(1, count - _FEWEST_BLOCKS[device] + 1)
+        risks = _LIVE_RISK * share, _RISK_OF_A_PASS / (looks * (looks + 1))
+        speed = self._decide(fmean(means), spread / count, freedom, *risks)
+        return replace(speed, verdict="inconclusive") if count < _FEWEST_BLOCKS[device] else speed
 
     def on_runs(
         self,
@@ -156,26 +171,38 @@ class Rule:
             jumps: The log changes in time between earlier runs of this cell, where its environment
                 did not change.
         """
-        centres = [median(math.log(median(samples)) for samples in side) for side in (base, new)]
+        estimate = math.log(centre_of(new) / centre_of(base))
         observed = fmean(jump**2 for jump in jumps) / 2 if jumps else 0
         # Successive jumps share a run, so each is worth less than one observation.
         spread, freedom = _pooled(_RUN_SPREAD**2, _WEIGHT_OF_RUN_SPREAD, observed, len(jumps) / 1.5)
         sampling = sum(_variance_of_median(side[0]) for side in (base, new))
-        return self._decide(centres[1] - centres[0], 2 * spread + sampling, freedom, _STORED_RISK)
+        return self._decide(
+            estimate, 2 * spread + sampling, freedom, _STORED_RISK, _STORED_RISK / 2
+        )
 
-    def _decide(self, estimate: float, spread: float, freedom: float, risk: float) -> Speed:
-        """Return the verdict and t interval for a log ratio `estimate` of variance `spread`."""
-        margin = -float(stdtrit(freedom, risk / self.cells / 2)) * math.sqrt(spread)
+    def _decide(
+        self, estimate: float, spread: float, freedom: float, alarm_risk: float, pass_risk: float
+    ) -> Speed:
+        """Return the verdict and t bounds for a log ratio `estimate` of variance `spread`."""
+        margin, one_sided = (
+            min(-float(stdtrit(freedom, risk)) * math.sqrt(spread), _WIDEST_MARGIN)
+            for risk in (alarm_risk / self.cells / 2, pass_risk)
+        )
         low, high, limit = estimate - margin, estimate + margin, math.log1p(self.threshold)
         verdict: SpeedVerdict = "inconclusive"
         if low > 0 and estimate >= limit:
             verdict = "slower"
         elif high < 0 and estimate <= -limit:
             verdict = "faster"
-        elif -limit < low and high < limit:
-            verdict = "same"
-        bounds = math.exp(max(low, -50)), math.exp(min(high, 50))
-        return Speed(verdict, math.exp(estimate), bounds)
+        elif estimate + one_sided < limit:
+            verdict = "same" if estimate - one_sided > -limit else "not slower"
+        interval = math.exp(low), math.exp(high)
+        return Speed(verdict, math.exp(estimate), interval, math.exp(estimate + one_sided))
+
+
+def centre_of(processes: Sequence[Sequence[float]]) -> float:
+    """Return a side's typical seconds, given those of each of its processes."""
+    return median(map(median, processes))
 
 
 def _pooled(assumed: float, weight: float, observed: float, freedom: float) -> tuple[float, float]:
@@ -203,25 +230,33 @@ def run_rounds(
     budget: float,
     renew_processes: Callable[[], None],
     clock: Clock,
+    report: Callable[[int, int, int, float | None], object] = lambda *_: None,
 ) -> None:
     """Spend a budget of seconds on the cells whose verdicts are still open.
 
     Each of `cells` takes the round's number and its share of the time left, samples, and returns
     whether its verdict is final. Every cell has the first round, whatever the budget, as its answer
     must be checked. A round takes the open cells in turn, so that they share its processes.
+
+    Before each turn, `report` gets the cell's index, the round's number, how many cells are open,
+    and the seconds that those would need for one more turn each, if that can be guessed yet.
     """
     end = clock() + budget
     costs = dict.fromkeys(range(len(cells)), 0.0)
-    number = 1
+    number, spent = 1, list[float]()
     while costs:
         for position, index in enumerate(waiting := list(costs)):
             began = clock()
-            affordable = number == 1 or began + costs[index] <= end
-            share = (end - began) / (len(waiting) - position)
-            if not affordable or cells[index](number, share):
+            if number > 1 and began + costs[index] > end:
                 del costs[index]
-            else:
-                costs[index] = clock() - began
+                continue
+            needed = sum(cost or fmean(spent) for cost in costs.values()) if spent else None
+            report(index, number, len(costs), needed)
+            is_decided = cells[index](number, (end - began) / (len(waiting) - position))
+            spent.append(clock() - began)
+            costs[index] = spent[-1]
+            if is_decided:
+                del costs[index]
         renew_processes()
         number += 1
 
@@ -230,8 +265,8 @@ _SECONDS_PER_CELL = 30
 _MAX_BUDGET_SECONDS = 7 * 24 * 3600
 
 
-def threshold_of(given: Number) -> float:
-    """Parse `--threshold` as a fraction. Raises UsageError if it is not valid.
+def threshold_of(given: Number, name: str = "threshold") -> float:
+    """Parse a threshold as a fraction, or raise a UsageError that calls it `name`.
 
     A bare number below 1 is already a fraction, so "5%", 5 and 0.05 are the same.
     """
@@ -239,7 +274,7 @@ def threshold_of(given: Number) -> float:
     number = _number(text.removesuffix("%"))
     fraction = number / 100 if text.endswith("%") or number >= 1 else number
     if not 0.001 <= fraction <= 10:
-        raise UsageError(f"threshold must be from 0.1% to 1000%, such as 5%, not {given!r}.")
+        raise UsageError(f"{name} must be from 0.1% to 1000%, such as 5%, not {given!r}.")
     return fraction
 
 

@@ -15,7 +15,13 @@ from samefit.report.charts import vega
 from samefit.report.charts.figures import figure_chart
 from samefit.report.charts.vega import Chart, category, chart, layer
 
-_COLOURS = {"same": "#00a077", "faster": "#3b8fd4", "slower": vega.RED, "inconclusive": "#e69f00"}
+_COLOURS = {
+    "same": "#00a077",
+    "not slower": "#7cbf4f",
+    "faster": "#3b8fd4",
+    "slower": vega.RED,
+    "inconclusive": "#e69f00",
+}
 _WIDEST = 100  # An interval is cut off at this many times its estimate, or it would hide the rest.
 
 
