@@ -277,7 +277,7 @@ def test_a_study_is_verified_under_each_frameworks_own_compiler():
     found = {(cell.method, cell.mode, cell.status, cell.reason) for cell in run.cells}
     assert found == {
         ("sgd", "compiled", "passed", None),
-        ("mle", "compiled", "skipped", "the mode compiled is for sgd"),
+        ("mle", "compiled", "passed", None),
     }
 
 

@@ -119,15 +119,15 @@ class KerasBackend(Backend):
         return fit
 
     def _prepare_mle(self, problem: Problem, cell: Cell) -> Fit:
-        tuned, sparse = cell.mode == "tuned", has_sparse_loss(self.device, cell.dtype)
-        graphs = _kept(cell.dtype, Differentiator, problem.hypothesis, tuned=tuned, sparse=sparse)
+        mode, sparse = cell.mode, has_sparse_loss(self.device, cell.dtype)
+        graphs = _kept(cell.dtype, Differentiator, problem.hypothesis, mode=mode, sparse=sparse)
         data = (
             self._load(problem.x.T, cell.dtype),
             self.transfer(problem.y_as(cell.dtype, _INTEGERS[self.device])),
         )
-        if self.device == "gpu" and not tuned:
+        if self.device == "gpu" and mode == "stock":
             # A copy, so that the first fit still pays for its own tracing.
-            copy = Differentiator(problem.hypothesis, tuned=False, sparse=sparse)
+            copy = Differentiator(problem.hypothesis, mode=mode, sparse=sparse)
             arguments = *data, problem.start.astype(cell.dtype), np.zeros(1, np.int64)
             require_gpu_kernels(copy.expansion.get_concrete_function(*arguments).graph)
         derivatives = Derivatives(partial(graphs.gradient, *data), partial(graphs.expansion, *data))

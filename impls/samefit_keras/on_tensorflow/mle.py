@@ -8,14 +8,15 @@ from samefit_keras.on_tensorflow.loss import tuned_loss
 
 
 class Differentiator:
-    """`gradient` and `expansion` are TensorFlow graphs, which XLA compiles if `tuned`."""
+    """`gradient` and `expansion` are TensorFlow graphs, which XLA compiles unless `stock`."""
 
-    def __init__(self, hypothesis: Hypothesis, *, tuned: bool, sparse: bool) -> None:
+    def __init__(self, hypothesis: Hypothesis, *, mode: str, sparse: bool) -> None:
+        tuned, in_xla = mode == "tuned", mode != "stock"
         self.model = build_model(hypothesis, tuned=tuned)
         self._hypothesis = hypothesis
         self._loss = (tuned_loss if tuned else build_loss)(hypothesis, sparse=sparse)
-        self.gradient = tf.function(self._gradient, jit_compile=tuned, autograph=False)
-        self.expansion = tf.function(self._expansion, jit_compile=tuned, autograph=False)
+        self.gradient = tf.function(self._gradient, jit_compile=in_xla, autograph=False)
+        self.expansion = tf.function(self._expansion, jit_compile=in_xla, autograph=False)
 
     def _gradient(self, by_feature: tf.Tensor, y: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
         return self._loss_and_gradient(by_feature, y, weights)[1]

@@ -70,14 +70,14 @@ class TorchRuntime(Backend):
         shared = rows_at_once * problem.hypothesis.size >= _MIN_SHARED_WORK
         threads = self.threads if shared else 1
         inductor = Compiler(threads, self.cache_directory / "torch", self.device)
+        if cell.mode == "compiled":
+            # Every study's model is the same code, which after eight would quietly run eagerly.
+            import_module("torch._dynamo").config.recompile_limit = _MOST_COMPILED_MODELS
         if cell.method == "mle":
             train = self._prepare_mle(problem, cell, inductor)
         elif cell.mode == "tuned":
             train = self._prepare_tuned_sgd(problem, cell, inductor)
         else:
-            if cell.mode == "compiled":
-                # Every study's model is the same code, which after eight would quietly run eagerly.
-                import_module("torch._dynamo").config.recompile_limit = _MOST_COMPILED_MODELS
             train = self.prepare_stock_sgd(problem, cell)
 
         def fit() -> Outcome:
@@ -137,6 +137,8 @@ class TorchRuntime(Backend):
             inductor.compile(_bound(function, *model)) if tuned else partial(function, *model)
             for function in (mle.gradient, mle.expansion)
         )
+        if cell.mode == "compiled":
+            gradient, expansion = torch.compile(gradient), torch.compile(expansion)
 
         def gradient_at(weights: Array) -> Array:
             return gradient(by_feature, y, self.to_device(weights))[0].cpu().numpy()

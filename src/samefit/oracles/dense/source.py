@@ -137,8 +137,8 @@ class DenseSource(Source):
             return f"{cell.impl} has no {study.recipe.optimizer} optimiser"
         if cell.method == "sgd" and study.recipe.l2 and not implementation.has_l2:
             return f"{cell.impl} has no L2 penalty"
-        if cell.mode == "compiled" and cell.method != "sgd":
-            return "the mode compiled is for sgd"
+        if cell.mode == "compiled" and cell.method == "bayes":
+            return "the mode compiled is for sgd and mle"
         if cell.method == "mle" and not study.is_identified:
             return f"{cell.study} has no single optimum: its weights are not identified"
         if cell.method == "mle" and not study.hypothesis.is_probabilistic:
