@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 import samefit
 from samefit.engine import environments, reuse
@@ -110,9 +111,10 @@ def test_an_installed_build_is_reused_though_the_index_lacks_it(samefit_command,
     zipfile.ZipFile("heavy.whl").extractall("ours")
     write_wheel("heavy", "2.0", {"heavy/__init__.py": "BUILD = 'cuda'"}, ["gigabytes"])
     write_wheel("pace", "3", {"pace.py": "import heavy; SCALE = len(heavy.BUILD) / 3"}, ["heavy"])
-    ours = reuse.installed(for_gpu=False)
+    ours = reuse.installed({"pytest"}, for_gpu=False)
+    assert not any(pin.startswith(("pytest==", "samefit==")) for pin in ours)
     ours["heavy==2.0+cpu"] = Distribution.at("ours/heavy-2.0+cpu.dist-info")
-    monkeypatch.setattr(reuse, "installed", lambda for_gpu: ours)
+    monkeypatch.setattr(reuse, "installed", lambda asked, for_gpu: ours)
     python = environments.python_for([Requirement("pace==3")], ["numpy"], {"heavy": "2.0+cpu"}, str)
     [linked] = Path(python).parents[1].glob("lib/*/site-packages/heavy/__init__.py")
     assert linked.samefile("ours/heavy/__init__.py")
@@ -148,8 +150,15 @@ _LOCKED = '[[package]]\nname = "{}"\nversion = "{}"\n{}\n'
                 + _LOCKED.format("own", "0.1", 'source = { editable = "." }')
             ).encode(),
         ),
-        ("poetry.lock", _LOCKED.format("pace", "1.5", "").encode("utf-8-sig")),
+        (
+            "poetry.lock",
+            _LOCKED.format("pace", "1.5", """markers = 'extra == "train"'""").encode("utf-8-sig"),
+        ),
         ("pylock.toml", b'[[packages]]\nname = "pace"\nversion = "1.5"'),
+        (
+            "pdm.lock",
+            _LOCKED.format("pace", "1.5", """marker = '"a" in dependency_groups'""").encode(),
+        ),
         ("Pipfile.lock", b'{"default": {"pace": {"version": "==1.5"}}}'),
     ],
 )
@@ -164,6 +173,11 @@ def test_only_what_is_needed_of_a_lock_file_is_installed(samefit_command, monkey
     Path("uv.lock").write_text(_LOCKED.format("pace", "1.5", "") + _LOCKED.format("gone", "1", ""))
     status, out, _ = samefit_command(f"compare pace==1.0 uv.lock {QUICK}")
     assert (status, "pace 1.0 → 1.5" in out) == (ExitStatus.WRONG_ANSWER, True)
+
+    from_git = _LOCKED.format("pace", "1.5", 'source = { git = "../pace" }')
+    Path("uv.lock").write_text(from_git + _LOCKED.format("gone", "1", ""))
+    status, _, err = samefit_command(f"compare pace==1.0 uv.lock {QUICK}")
+    assert (status, "it takes pace from a repository" in err) == (ExitStatus.NO_VERDICT, True)
 
 
 @pytest.mark.parametrize("content", ["", "[[package]\n", "package = 3", "[[package]]\nversion = 1"])
@@ -188,6 +202,20 @@ def test_bisect_steps_over_broken_releases_and_gives_a_command(samefit_command):
     assert "a bad build" in err
     assert "pace 1.5 is the first release that changed the answer" in err
     assert samefit_command(shlex.split(found["command"])[1:])[0] == ExitStatus.WRONG_ANSWER
+
+
+def test_releases_are_listed_up_to_a_local_build():
+    found = environments.releases_between("pace", Version("1.3"), Version("1.6+cpu"))
+    assert list(map(str, found)) == ["1.4", "1.5"]
+
+
+def test_bisect_finds_the_release_that_takes_more_memory():
+    for minor in 4, 5, 6:
+        code = f"SCALE = 1; kept = b'x' * 2**28 * {minor >= 5}"
+        write_wheel("pace", f"1.{minor}", {"pace.py": code})
+    options = {"impl": "own.py:fit", "rows": 500, "threshold": "1000%", "out": None}
+    found = samefit.bisect("pace", "1.4", "1.6", **options)
+    assert found.conclusion.startswith("pace 1.5 is the first release that takes more memory")
 
 
 def test_bisect_finds_a_change_of_speed_and_says_what_it_could_not_test():

@@ -206,6 +206,48 @@ def test_the_bases_twin_judges_both_sides(new, answer, words):
 
 
 @pytest.mark.variants
+def test_a_comparison_names_what_the_twin_could_not_widen():
+    found = samefit.compare(*[f"{FILE}:custom_kernel"] * 2, answers_only=True, steps=2, out=None)
+    assert any("only in part" in note and "mine::wave" in note for note in found.notes)
+
+
+@pytest.mark.variants
+def test_a_slower_compiler_fails_the_gate_though_its_code_is_kept_on_disk(tmp_path, monkeypatch):
+    def compiling_for(seconds):
+        def workload():
+            import os
+            import time
+
+            import torch
+            from torch._dynamo.utils import counters
+
+            kept = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], str(seconds))
+            clock, calls = [0], []
+            time.perf_counter = lambda: clock.__setitem__(0, clock[0] + 1e-3) or clock[0]
+
+            def look_up(*_):
+                is_twin = "GLIBC_TUNABLES" in os.environ
+                if not (calls or is_twin):
+                    counters["inductor"][f"fxgraph_cache_{'hit' if kept.exists() else 'miss'}"] += 1
+                    clock[0] += 0 if kept.exists() else seconds
+                    kept.mkdir(parents=True, exist_ok=True)
+                calls.append(1)
+
+            model = torch.nn.Linear(3, 2)
+            model.register_forward_pre_hook(look_up)
+            return samefit.Workload(model, torch.ones(1, 4, 3))
+
+        workload.__name__ += str(seconds)
+        return workload
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    (tmp_path / "2").mkdir()  # The base has been compiled before.
+    [cell] = samefit.compare(compiling_for(2), compiling_for(20), out=None).cells
+    assert (cell.first_fit, cell.base.compile_cache) == ("worse", "cold")
+    assert cell.base.first_fit_seconds == pytest.approx(2, abs=0.1)
+
+
+@pytest.mark.variants
 def test_a_revision_is_a_side(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(FILE, "train.py")
@@ -250,6 +292,27 @@ def test_a_right_workload_passes_and_a_slightly_wrong_one_fails(framework, monke
     seeds = range(4, 11) if framework == "torch" else [9]
     for plan, kind, result in results(framework, seeds, ["right", "wrong_value"], 0, steps=3):
         assert result.status == ("passed" if kind == "right" else "failed"), (plan, result.reason)
+
+
+@pytest.mark.variants
+def test_a_running_sum_in_bfloat16_whose_terms_cancel_passes():
+    def workload():
+        import jax
+
+        terms = np.random.default_rng(0).normal(size=(2, 16, 6, 6, 16))
+        terms -= terms.mean((1, 2, 3), keepdims=True)  # As gradients do under batch normalisation.
+
+        def apply(scale, x):
+            return x * scale, jax.lax.reduce_sum((x * scale).astype("bfloat16"), (0, 1, 2))
+
+        def step(scale, total, x):
+            scaled, total = apply(scale, x)
+            return scale * 1.5, total, (scaled**2).mean()
+
+        total = jax.numpy.zeros(16, "bfloat16")
+        return samefit.Workload((apply, jax.numpy.ones(())), terms, step=step, state=total)
+
+    assert assert_verified(workload, mode="compiled").outcome == 0
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ RUNS_WORKLOADS: dict[str, Any] = {
 }
 # A user's arithmetic is left as it is written, but no worker may take a whole GPU's memory.
 SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+COMPILE_CACHE_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"  # Only PyTorch has such a cache by default.
 NETWORKS_VARIABLE = "SAMEFIT_NETWORKS"  # Tells a worker which module holds the built-in networks.
 
 

@@ -18,6 +18,11 @@ FRAMEWORKS = "torch", "jax", "keras", "keras-jax", "keras-torch"
 KINDS = "right", "wrong_value", "wrong_update"
 
 
+def plan_of(seed):
+    random.seed(seed)
+    return Plan.draw()
+
+
 def results(framework, seeds, kinds=KINDS, compiled_share=0.3, steps=8, threads=None):
     """Yield each seed's plan with the result of each kind, judged by the right one's twin."""
     name, _, back_end = framework.partition("-")
@@ -26,8 +31,7 @@ def results(framework, seeds, kinds=KINDS, compiled_share=0.3, steps=8, threads=
     os.environ["PYTHONPATH"] = os.pathsep.join([str(file.parents[2]), *sys.path[1:]])
     with Session(threads=threads) as session:
         for seed in seeds:
-            random.seed(seed)
-            plan, mode = Plan.draw(), "compiled" if random.random() < compiled_share else "stock"
+            plan, mode = plan_of(seed), "compiled" if random.random() < compiled_share else "stock"
             options = {"seed": seed, "mode": mode, "steps": steps}
             [right] = select(f"{file}:right", **options).tasks
             for kind in kinds:
@@ -51,8 +55,10 @@ def main():
     parser.add_argument("--compiled", type=float, default=0.3, help="the share that is compiled")
     parser.add_argument("--kinds", nargs="+", default=KINDS)
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--dtypes", nargs="+", help="skip the seeds that draw any other")
     options = parser.parse_args()
     seeds, counts = range(options.seed, options.seed + options.workloads), Counter()
+    seeds = [seed for seed in seeds if not options.dtypes or plan_of(seed).dtype in options.dtypes]
     for framework in options.frameworks:
         found = results(framework, seeds, options.kinds, options.compiled, threads=options.threads)
         for plan, kind, result in found:

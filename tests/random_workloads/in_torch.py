@@ -39,7 +39,9 @@ class Net(nn.Module):
 
     def forward(self, x):
         plan = self.plan
-        narrow = torch.float16 if plan.dtype == "float16" else torch.bfloat16
+        # On a CPU, PyTorch has no LSTM in float16.
+        is_float16 = plan.dtype == "float16" and plan.architecture != "lstm"
+        narrow = torch.float16 if is_float16 else torch.bfloat16
         with torch.autocast(x.device.type, narrow, enabled=plan.dtype != "float32"):
             x = self.body(x.permute(0, 3, 1, 2) if plan.architecture == "conv" else self.embed(x))
             logits = self.head(x[0] if plan.architecture == "lstm" else x).float()

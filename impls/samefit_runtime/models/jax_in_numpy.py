@@ -48,7 +48,7 @@ def _dot_general(left: Array, right: Array, dimension_numbers: Any, **_: Any) ->
         sizes = [[array.shape[axis] for axis in axes] for axes in (batch, kept, summed)]
         stacks.append(array.transpose(*batch, *kept, *summed).reshape(*map(math.prod, sizes)))
         kept_sizes += sizes[1]
-    return (stacks[0] @ stacks[1].mT).reshape([*sizes[0], *kept_sizes])
+    return (stacks[0] @ stacks[1].swapaxes(1, 2)).reshape([*sizes[0], *kept_sizes])
 
 
 def _divide(left: Array, right: Array) -> Array:

@@ -155,7 +155,9 @@ class _Widening(core.EvalTrace):
         terms = max(each.size for each in args) if is_sum else 1
         if name == "reduce_sum" and args[0].dtype.itemsize == 2:
             terms = math.prod(args[0].shape[axis] for axis in params["axes"])
-        elif name in _RUNNING_SUMS and args[0].dtype.itemsize == 2:
+            in_terms = rounding.running_gain(terms) * _EPSILONS[args[0].dtype]
+            return np.array([rounding.gain(), 0, in_terms])
+        if name in _RUNNING_SUMS and args[0].dtype.itemsize == 2:
             terms = 1  # Few terms meet in any one result.
         errors = [rounding.gain(terms), rounding.overshoot()]
         for given in args:

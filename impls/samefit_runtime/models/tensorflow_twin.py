@@ -101,6 +101,8 @@ def _execute_widened(
     types = dict.fromkeys(settings.keys() & {"T", "Ta", "Tb", "Tout"}, tf.float64.as_datatype_enum)
     is_sum = bool(_SUMS.search(name))
     terms = max(each.shape.num_elements() for each in inputs) if is_sum else 1
+    if rounding.replay and dtype.size == 2 and _RUNNING_SUMS.search(name):
+        terms = max(1, terms // max(1, as_written()[0].shape.num_elements()))
     wide = [
         tf.constant(_widen(each, name, terms if is_sum else 0, rounding))
         if each.dtype.is_floating
@@ -132,6 +134,8 @@ def _widen(tensor: Any, name: str, terms: int, rounding: Rounding) -> Array:
     if not (terms and rounding.replay):
         return given.astype(np.float64)
     error = rounding.gain(terms) * min(EPSILONS[tensor.dtype.name], EPSILONS["float32"])
+    if given.itemsize == 2 and _RUNNING_SUMS.search(name):
+        error = rounding.running_gain(terms) * EPSILONS[tensor.dtype.name]
     may_use_tf32 = "GPU" in tensor.device and re.search("MatMul|Conv|Einsum", name)
     if may_use_tf32 and tf.config.experimental.tensor_float_32_execution_enabled():
         error = rounding.gain() * TF32_EPSILON
@@ -148,5 +152,5 @@ def _round(wide: Array, dtype: Any, name: str, terms: int, rounding: Rounding) -
         if dtype != tf.float32:
             if not _RUNNING_SUMS.search(name):
                 return np.asarray(moved(overshoot=rounding.overshoot()), nearest.dtype)
-            terms //= max(1, nearest.size)
+            terms = 1  # Its terms have had their errors.
         return np.asarray(moved(error=rounding.gain(terms) * EPSILONS[dtype.name]), nearest.dtype)

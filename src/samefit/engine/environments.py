@@ -13,6 +13,7 @@ from importlib.metadata import Distribution
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from samefit.engine import reuse, settings, uv
@@ -66,7 +67,8 @@ def python_for(
     file = asked if isinstance(asked, RequirementsFile) else None
     requirements = () if isinstance(asked, RequirementsFile) else asked
     label = file.name if file else " ".join(map(str, requirements))
-    indexes, reusable = list(file.indexes if file else ()), reuse.installed(for_gpu=for_gpu)
+    indexes = list(file.indexes if file else ())
+    reusable = reuse.installed({canonicalize_name(r.name) for r in requirements}, for_gpu=for_gpu)
     progress(f"resolving {label}")
     try:
         with tempfile.TemporaryDirectory() as scratch:
@@ -86,6 +88,12 @@ def python_for(
                 *(f"--upgrade-package={requirement.name}" for requirement in requirements),
                 lines=[*indexes, *map(str, requirements), *needed],
             )
+        for name in file.from_source if file else ():
+            if any(pin.startswith(f"{name}==") for pin in pins):
+                raise InstallError(
+                    f"it takes {name} from a repository or a folder. Install it yourself, and name "
+                    "that environment as the side"
+                )
         identity = sys.base_prefix, sys.version, pins
         home = folder() / hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
         if any("file://" in pin for pin in pins) and home.exists():
@@ -166,6 +174,7 @@ def releases_between(package: str, low: Version, high: Version) -> list[Version]
     uv cannot list releases, so it is asked again and again for the newest below the last one found.
     """
     releases: list[Version] = []
+    low, high = Version(low.public), Version(high.public)  # A bound cannot be a local build.
     while True:
         try:
             between = [f"{package}>{low},<{high}"]

@@ -65,10 +65,13 @@ def affected_by(packages: Set[str], implementations: Mapping[str, Implementation
 
     If none is known to, the result is all of them, so that nothing passes untried.
     """
+    # Frameworks require these only through extras, which an installation does not record.
+    changes_cuda = any(name.startswith(("nvidia-", "cuda-", "jax-cuda")) for name in packages)
     affected = [
         name
         for name, implementation in implementations.items()
         if packages & _with_dependencies(["numpy", *implementation.packages])
+        or (changes_cuda and "gpu" in implementation.devices)
     ]
     return affected or list(implementations)
 

@@ -1,20 +1,26 @@
 """Read the versions that a requirements file or a lock file pins."""
 
 import json
+import re
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from samefit.engine import uv
 from samefit.errors import InstallError, UsageError
 
 SUFFIXES = ".txt", ".in", ".lock", ".toml"
 _MAX_BYTES = 2**26
+_FROM_SOURCE = {"editable", "virtual", "directory", "path", "git", "vcs"}
+# Conditions on what a project's user chooses to install. Its pins hold whatever that is.
+_CHOICES = re.compile(
+    r"""extra *[=!]= *["'].*?["']|["'][\w.-]*["'] in (extras|dependency_groups)"""
+)
 
 
 @dataclass(frozen=True)
@@ -23,48 +29,58 @@ class RequirementsFile:
 
     Attributes:
         indexes: Where it says to find packages, as lines such as "--extra-index-url URL".
+        from_source: The packages that a lock takes from a folder or a repository, as it does the
+            user's own project.
     """
 
     name: str
     pins: tuple[Requirement, ...]
     indexes: tuple[str, ...] = ()
+    from_source: tuple[str, ...] = ()
 
 
 def read(path: Path) -> RequirementsFile:
     """Read pip's format, pyproject.toml, or the lock of uv, Poetry, PDM, Pipenv or PEP 751.
 
-    The user's own project, which such a file may list, is left out. Raises UsageError.
+    Raises UsageError if it is none of those, or names no package.
     """
+    name = path.name.lower()
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES // 2**20} MiB")
-        lines = list(_lines_of(path))
-        pins = [Requirement(line) for line in lines if line[:1].isalnum()]
+        if name == "pipfile.lock":
+            entries = json.loads(path.read_bytes())["default"].items()
+            file = _from_lock(path, [{"name": key, **entry} for key, entry in entries])
+        elif name.endswith((".lock", ".toml")) and not name.startswith(
+            ("pyproject", "requirements")
+        ):
+            lock = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            file = _from_lock(path, lock.get("package") or lock.get("packages") or [])
+        else:
+            lines = uv.compile_pins("--emit-index-url", "--emit-find-links", str(path.absolute()))
+            pins = (Requirement(line) for line in lines if line[:1].isalnum())
+            indexes = (line for line in lines if line.startswith("--"))
+            file = RequirementsFile(str(path), tuple(pins), tuple(indexes))
     except (InstallError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"{path} cannot be read as requirements or a lock file: {error}") from None
-    pins = [pin for pin in pins if not pin.marker or pin.marker.evaluate({"extra": ""})]
-    if not pins:
+        cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"{path} cannot be read as requirements or a lock file: {cause}") from None
+    if not file.pins:
         raise UsageError(f"{path} names no package.")
-    indexes = (line for line in lines if line.startswith("--"))
-    return RequirementsFile(str(path), tuple(pins), tuple(indexes))
+    return file
 
 
-def _lines_of(path: Path) -> Iterator[str]:
-    """Yield a file's pins and indexes, in pip's format."""
-    if path.name == "Pipfile.lock":
-        for name, entry in json.loads(path.read_bytes())["default"].items():
-            if "version" in entry and _applies(entry):
-                yield f"{name}{entry['version']}"
-    elif path.suffix in (".lock", ".toml") and not path.name.startswith(
-        ("pyproject", "requirements")
-    ):
-        lock = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        for entry in lock.get("package") or lock.get("packages") or ():
-            if "version" in entry and _applies(entry) and not _is_local(entry):
-                yield f"{entry['name']}=={entry['version']}"
-    else:
-        options = "--no-deps", "--emit-index-url", "--emit-find-links"
-        yield from uv.compile_pins(*options, str(path.absolute()))
+def _from_lock(path: Path, entries: list[dict[str, Any]]) -> RequirementsFile:
+    pins, indexes, from_source = [], [], []
+    for entry in filter(_applies, entries):
+        name, source = canonicalize_name(entry["name"], validate=True), entry.get("source", {})
+        if "version" not in entry or _FROM_SOURCE & {*entry, *source, source.get("type")}:
+            from_source.append(name)
+            continue
+        pins.append(Requirement(f"{name}=={entry['version'].removeprefix('==')}"))
+        index = source.get("registry") or source.get("url") or entry.get("index", "")
+        if "+" in entry["version"] and "://" in index:  # Such as PyTorch's own builds.
+            indexes.append(f"--find-links {index.rstrip('/')}/{name}/")
+    return RequirementsFile(str(path), tuple(pins), tuple(indexes), tuple(from_source))
 
 
 def _applies(entry: dict[str, Any]) -> bool:
@@ -72,11 +88,5 @@ def _applies(entry: dict[str, Any]) -> bool:
     found = entry.get("resolution-markers") or entry.get("markers") or entry.get("marker") or []
     markers = [found] if isinstance(found, str) else found
     markers = list(markers.values()) if isinstance(markers, dict) else markers  # Poetry's groups.
-    return not markers or any(Marker(each).evaluate({"extra": ""}) for each in markers)
-
-
-def _is_local(entry: dict[str, Any]) -> bool:
-    """Return whether a lock's entry comes from a folder or a repository, and not from an index."""
-    source = entry.get("source", {})
-    kinds = {*entry, *source, source.get("type")}
-    return not kinds.isdisjoint({"editable", "virtual", "directory", "path", "git", "vcs"})
+    always = "python_version > '0'"
+    return not markers or any(Marker(_CHOICES.sub(always, each)).evaluate() for each in markers)

@@ -4,7 +4,7 @@ import os
 import shutil
 import sysconfig
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from importlib.metadata import Distribution, distributions
 from importlib.util import cache_from_source
 from pathlib import Path
@@ -12,17 +12,21 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 
-def installed(*, for_gpu: bool) -> dict[str, Distribution]:
+def installed(asked: Container[str], *, for_gpu: bool) -> dict[str, Distribution]:
     """Return the packages that can be reused, by their pins, such as "torch==2.13.0+cpu".
 
     Those are whole wheels. Conda's packages keep files elsewhere, and an editable one has none.
+    One that the user `asked` for, or installed from a folder, may have been patched, so it cannot
+    stand for the release. That does not hold for a local version, which names a build of its own.
     """
     found = {}
     for each in distributions(path=[sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]):
         is_wheel = (each.read_text("INSTALLER") or "").strip() in ("pip", "uv")
-        is_editable = '"editable"' in (each.read_text("direct_url.json") or "")
-        if is_wheel and not is_editable and not (for_gpu and each.version.endswith("+cpu")):
-            found[f"{canonicalize_name(each.name)}=={each.version}"] = each
+        name, origin = canonicalize_name(each.name), each.read_text("direct_url.json") or ""
+        is_faithful = "+" in each.version or not (origin or name in asked)
+        suits_device = not (for_gpu and each.version.endswith("+cpu"))
+        if is_wheel and is_faithful and suits_device and '"editable"' not in origin:
+            found[f"{name}=={each.version}"] = each
     return found
 
 

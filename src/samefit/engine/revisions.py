@@ -29,6 +29,14 @@ def commit_of(revision: str) -> str | None:
         return None
 
 
+def last_shared_commit(one: str, other: str) -> str | None:
+    """Return the commit at which two branches part, or None if they share none."""
+    try:
+        return _git("merge-base", one, other)
+    except subprocess.CalledProcessError:
+        return None
+
+
 def commits_after(first: str, last: str) -> list[str]:
     """Return the commits after one, up to and with its descendant, the oldest first.
 

@@ -65,7 +65,11 @@ class Sampler:
         self._seen = Observations()
         self._others_at_work = False
         runner = Runner(session, task)
-        runner.despite_flags(lambda: self._start(runner))
+        with ExitStack() as meanwhile:
+            if self.cell.is_workload:  # Other oracles are slow to make, so a worker starts first.
+                runner.launch()
+                meanwhile.enter_context(session.oracle(task).starting(runner))
+            runner.despite_flags(lambda: self._start(runner))
 
     def __enter__(self) -> Self:
         return self
@@ -167,9 +171,6 @@ class Sampler:
         """Load the workload into a worker, and run and verify the first fit."""
         # First, as a comparison's other side may drop the flags while this one's worker starts.
         self.why_flags_dropped = self._session.dropped_flags.get(self.cell)
-        if self.cell.is_workload:  # Other oracles take long to make, so that waits for the worker.
-            runner.launch()
-            self._session.oracle(runner.task).begin(runner)
         self._runner = runner.pinned()
         self.worker, self._import_seconds = self._runner.worker(), runner.facts().import_seconds
         self._monitor = self._session.monitor(self.cell)

@@ -107,6 +107,7 @@ def implementations_for(
     if named:
         return named
     changed = {canonicalize_name(each.name) for side in sides for each in side.requirements}
+    changed |= {canonicalize_name(n) for side in sides if side.file for n in side.file.from_source}
     if not changed:
         return None
     usual = select().implementations
@@ -207,7 +208,7 @@ def _parse_place(text: str) -> Side | None:
             )
         except InvalidRequirement as error:
             raise UsageError(f"{text!r} is not a list of requirements: {error}") from None
-    if path.suffix in requirement_files.SUFFIXES and path.is_file():
+    if path.suffix.lower() in requirement_files.SUFFIXES and path.is_file():
         file = requirement_files.read(path)
         return Side(text, requirements=file.pins, file=file)
     commit = commit_of(text) if text else None

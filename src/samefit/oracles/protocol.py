@@ -7,7 +7,7 @@ which an oracle can make a side do further fits.
 """
 
 from collections.abc import Collection, Hashable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -121,8 +121,9 @@ class Oracle:
         """
         _ = self.expected
 
-    def begin(self, fitter: Fitter) -> None:
-        """Start, in the background, what `checker` will need, while a side's worker starts."""
+    def starting(self, fitter: Fitter) -> AbstractContextManager[None]:
+        """Return a context in which to start a side, while what `checker` needs starts too."""
+        return nullcontext()
 
     def verify(self, outcome: Outcome, fitter: Fitter) -> Verdict:
         """Judge an answer. Raises CellError if no check can decide."""

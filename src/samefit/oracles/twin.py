@@ -8,7 +8,7 @@ import contextlib
 import math
 import random
 import threading
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from pathlib import Path
@@ -125,14 +125,19 @@ class TwinOracle(Oracle):
     def solve(self) -> None:
         """Do nothing, as the right answer to a step depends on the side's state before it."""
 
-    def begin(self, fitter: Fitter) -> None:
+    @contextlib.contextmanager
+    def starting(self, fitter: Fitter) -> Iterator[None]:
         def start() -> None:
-            with contextlib.suppress(
-                CellError, NotApplicableError
-            ):  # `checker` tries again, and reports it.
+            # `checker` tries again, and reports the error.
+            with contextlib.suppress(CellError, NotApplicableError):
                 self._describe(fitter)
 
-        threading.Thread(target=start, daemon=True).start()
+        (starter := threading.Thread(target=start, daemon=True)).start()
+        try:
+            yield
+        except Exception:  # Not an interrupt, after which the session ends the twin.
+            starter.join()  # Or the next workload would use the twin's worker at the same time.
+            raise
 
     def checker(self, fitter: Fitter, loaded: LoadedWorkload) -> Checker:
         self._describe(fitter)

@@ -1,6 +1,5 @@
 """Define the records of `samefit compare`, `samefit bisect` and `samefit replay`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
@@ -40,11 +39,15 @@ class Costs(NamedTuple):
     device_memory: list[int]
 
     @classmethod
-    def of(cls, results: Sequence[CellResult]) -> Self:
-        """Gather them from each process's result, leaving out any that are not known."""
+    def of(cls, results: Sequence[CellResult], *, skips_warm: bool) -> Self:
+        """Gather them from each process's result, leaving out any that are not known.
+
+        With `skips_warm`, so are first fits that found their compiled code on disk.
+        """
+        timed = [each for each in results if not (skips_warm and each.compile_cache == "warm")]
         gpus = (result.evidence and result.evidence.gpu for result in results)
         return cls(
-            list(filter(None, (result.seconds["first_fit"] for result in results))),
+            list(filter(None, (result.seconds["first_fit"] for result in timed))),
             list(filter(None, (result.peak_memory_bytes for result in results))),
             list(filter(None, (gpu.peak_memory_bytes for gpu in gpus if gpu))),
         )
@@ -72,11 +75,13 @@ class SideResult:
     profile: Profile | None = None
 
     @classmethod
-    def of(cls, results: Sequence[CellResult], steady_seconds: float | None) -> Self:
+    def of(cls, results: Sequence[CellResult], steady_seconds: float | None, costs: Costs) -> Self:
         """Summarise the results of a side's processes. A failure, if there is one, is the last."""
         result = results[-1] if results[-1].status != "passed" else results[0]
-        quickest = min(results, key=lambda each: each.seconds["first_fit"] or math.inf)
-        evidence, costs = result.evidence, Costs.of(results)
+        evidence, first_fit = result.evidence, min(costs.first_fit, default=None)
+        quickest = next(
+            (each for each in results if each.seconds["first_fit"] == first_fit), result
+        )
         return cls(
             result.impl,
             result.mode,
@@ -85,7 +90,7 @@ class SideResult:
             result.estimate,
             result.accuracy,
             steady_seconds=steady_seconds,
-            first_fit_seconds=min(costs.first_fit, default=None),
+            first_fit_seconds=first_fit,
             compile_cache=quickest.compile_cache,
             peak_memory_bytes=min(costs.memory, default=None),
             peak_device_memory_bytes=min(costs.device_memory, default=None),

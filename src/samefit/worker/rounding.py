@@ -19,6 +19,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from samefit.worker.wire import describe_places
 
 TF32_EPSILON = 2.0**-11
@@ -56,6 +58,13 @@ class Rounding:
         size = self._random.uniform(0.5, 1.5) * max(1, terms**0.25 / 2)
         size *= MARGIN if self.is_amplified else 1
         return self._random.choice((-size, size))
+
+    def running_gain(self, terms: int) -> float:
+        """Draw an error, in units of machine epsilon, for each term of a running sum in 16 bits.
+
+        Every partial sum is rounded, and those stay large even if the terms cancel in the end.
+        """
+        return self.gain() * max(1, terms**0.5 / 4)
 
     def overshoot(self) -> float:
         """Draw the share by which a 16-bit result's distance to its nearest float is stretched.
@@ -97,7 +106,7 @@ def with_result_errors(wide: Any, nearest: Any, *, error: Any = 0, overshoot: An
 
     `error` is relative to the result, and `overshoot` to the distance between the two.
     """
-    library = wide.__array_namespace__()
+    library = np if isinstance(wide, np.ndarray | np.generic) else wide.__array_namespace__()
     missed = wide - nearest
     missed = library.where(library.isfinite(missed), missed, 0)
     return wide * (1 + error * library.sign(missed)) + overshoot * missed

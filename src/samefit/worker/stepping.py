@@ -23,7 +23,7 @@ from samefit.worker.functions import FunctionBackend, load_function
 from samefit.worker.models import Arrays, Model, build
 from samefit.worker.twin import Twin, norm
 from samefit.worker.wire import Message
-from samefit.workload import NETWORKS_VARIABLE, WorkloadRequest
+from samefit.workload import COMPILE_CACHE_VARIABLE, NETWORKS_VARIABLE, WorkloadRequest
 
 
 def start_backend(
@@ -31,7 +31,7 @@ def start_backend(
 ) -> Backend:
     """Load the user's function or the built-in networks, and return the backend that runs them."""
     # PyTorch keeps compiled code among temporary files, and a worker's end with it.
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache.absolute() / "torch-workloads"))
+    os.environ.setdefault(COMPILE_CACHE_VARIABLE, str(cache.absolute() / "torch-workloads"))
     if module := os.environ.get(NETWORKS_VARIABLE):
         return NetworksBackend(
             threads, cache, function=partial(getattr, import_module(module)), **setup

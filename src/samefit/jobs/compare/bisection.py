@@ -164,6 +164,8 @@ def bisect(
     final = overall
     if (last_good, first_bad) != (0, len(points) - 1):
         final = compare_two(points[last_good], points[first_bad], narrowed)
+    if not any(finding in cell.findings for cell in final.cells):
+        final.notes.append("These two alone do not show the change, so it may have come gradually.")
     ends, untested = (points[last_good], points[first_bad]), points[last_good + 1 : first_bad]
     return Bisection(line.package, final, finding, *ends, untested, trials, final.command)
 
@@ -261,6 +263,8 @@ def _main_change(comparison: Comparison) -> tuple[Finding, ComparedCell] | None:
     """Return the gravest change and the cell that shows it best, or None if nothing changed."""
     for finding in get_args(Finding):
         if cells := [cell for cell in comparison.cells if finding in cell.findings]:
+            if finding in ("memory", "first fit"):  # Later cells may inherit it in their worker.
+                return finding, cells[0]
             return finding, max(cells, key=lambda cell: abs(math.log(cell.ratio or 1)))
     return None
 

@@ -29,7 +29,13 @@ from samefit.jobs.compare.cells import choose_live, choose_stored
 from samefit.jobs.compare.costs import FIRST_FIT_FLOOR_SECONDS, MEMORY_FLOOR_BYTES, Allowance
 from samefit.jobs.compare.follow_up import next_command
 from samefit.jobs.compare.pairing import PairedCell, Rules, StoredSide
-from samefit.jobs.compare.speed import Rule, budget_of, run_rounds, threshold_of
+from samefit.jobs.compare.speed import (
+    SURE_ROUNDS_BY_DEFAULT,
+    Rule,
+    budget_of,
+    run_rounds,
+    threshold_of,
+)
 from samefit.quantities import Number
 from samefit.records import store
 from samefit.records.comparison import Comparison, VersionChange
@@ -197,7 +203,7 @@ def compare(
             if record.cells or record.complete:
                 store.save(record)
 
-        _sample(pairs, session, budget_of(budget, len(tasks)), progress, save)
+        _sample(pairs, session, budget, progress, save)
         record.complete = True
         save()
     return record
@@ -206,7 +212,7 @@ def compare(
 def _sample(
     pairs: list[PairedCell],
     session: Session,
-    budget: float,
+    budget: Number | None,
     progress: Progress,
     save: Callable[[], None],
 ) -> None:
@@ -225,7 +231,14 @@ def _sample(
         for device in {pair.cell.device for pair in pairs}:
             session.clear(device)
 
-    run_rounds([pair.take_round for pair in pairs], budget, renew_processes, time.monotonic, report)
+    run_rounds(
+        [pair.take_round for pair in pairs],
+        budget_of(budget, len(pairs)),
+        renew_processes,
+        time.monotonic,
+        report,
+        SURE_ROUNDS_BY_DEFAULT if budget is None else 1,
+    )
 
 
 def _gather(record: Comparison, pairs: list[PairedCell]) -> None:

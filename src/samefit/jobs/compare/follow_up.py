@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from samefit.cell import is_python_object
+from samefit.engine.revisions import last_shared_commit
 from samefit.engine.sides import Side
 from samefit.errors import ExitStatus
 from samefit.records.comparison import ComparedCell, Comparison
@@ -30,7 +31,7 @@ def next_command(
         longer = {**options, **timing, "budget": f"{budget:g}"}
         return command_line(["compare", *labels], longer) if is_live else None
     if (cell.wrong or cell.answer == "changed") and not cell.is_workload:
-        if not (is_live and cell.method == "sgd"):
+        if not (is_live and cell.method == "sgd" and cell.precision == "full"):
             return None
         options["study"] = options.pop("studies")
         return command_line(["diff", *labels], options | {"method": None, "deterministic": None})
@@ -50,11 +51,15 @@ def _options_of(cell: ComparedCell, sides: Sequence[Side]) -> dict[str, Any]:
 
 
 def _ends_to_bisect(comparison: Comparison, sides: Sequence[Side]) -> list[str]:
-    """Return the first arguments of `bisect`, if the sides differ by one package or by commits."""
+    """Return the first arguments of `bisect`, if the sides differ by commits or by one package."""
     base, new = sides
     if base.commit and (new.commit or new.label == "current"):
-        return [base.label, new.label]
+        fork = last_shared_commit(base.commit, new.commit or "HEAD")
+        if fork and fork != new.commit:
+            return [base.label if fork == base.commit else fork[:12], new.label]
     asked = [change for change in comparison.versions if not change.dragged]
-    if len(asked) == 1 and not (base.stored or new.stored):
+    # `bisect` builds its own environments, which would lack any other pin or interpreter.
+    are_rebuilt = all(side.label == "current" or len(side.requirements) == 1 for side in sides)
+    if len(asked) == 1 and (are_rebuilt or any(side.file for side in sides)):
         return [asked[0].package, str(asked[0].base), str(asked[0].new)]
     return []

@@ -27,6 +27,7 @@ from samefit.records.answers import compare_answers
 from samefit.records.comparison import ComparedCell, Costs, CostVerdict, SideResult
 from samefit.records.history import Series, is_unchanged, split_into_series
 from samefit.records.run import CellResult
+from samefit.workload import COMPILE_CACHE_VARIABLE
 
 _ROLES = "base", "new"
 _SHORTEST_BLOCK_SECONDS = 1.0
@@ -83,9 +84,14 @@ class _Process:
 
     sampler: Sampler
 
-    def __init__(self, session: Session, side: OpenSide, task: Task, judge: Task) -> None:
+    def __init__(
+        self, session: Session, side: OpenSide, task: Task, judge: Task, from_cold: bool
+    ) -> None:
         self._session, self._side, self._paired_task = session, side, task
         self._task = replace(side.task_for(task), judge=judge)
+        if from_cold:
+            empty = ((COMPILE_CACHE_VARIABLE, str(session.temporary_folder())),)
+            self._task = replace(self._task, origin=replace(self._task.origin, variables=empty))
         self.result: CellResult | None = None
 
     @property
@@ -181,8 +187,9 @@ class PairedCell:
     def take_round(self, number: int, seconds_left: float) -> bool:
         """Sample in the present processes, and return whether the verdict is now final."""
         judge = next((side.task_for(self._task) for side in self._live.values()), self._task)
+        is_open = self.result is not None and self.result.first_fit == "inconclusive"
         processes = {
-            index: _Process(self._session, side, self._task, judge)
+            index: _Process(self._session, side, self._task, judge, is_open and self._was_cold)
             for index, side in self._live.items()
         }
         began = time.monotonic()
@@ -201,6 +208,9 @@ class PairedCell:
             result = process.result or process.sampler.untimed_result
             self._results[index].append(result)
             self.notes += result.notes
+            if self.cell.is_workload:  # Such as for an operation that the twin could not widen.
+                skipped = (check for check in result.checks if check.status == "skipped")
+                self.notes += [f"{self.cell} passed only in part: {c.detail}" for c in skipped]
         self.result, speed = self._conclude()
         if not (speed and processes):
             return True
@@ -252,6 +262,8 @@ class PairedCell:
         """Return the cell's verdicts from all the rounds so far, and any `Speed` among them."""
         base, new = self._deciding_results
         status = min(base.status, new.status, key=_WORST_FIRST.index)
+        if (base.status, new.status) == ("passed", "skipped"):  # Such as by losing the GPU.
+            status = "error"
         found: dict[str, Any] = {"status": status, "speed": "inconclusive" if self._rules else None}
         speed, steady = None, (None, None)
         if base.has_answer and new.has_answer and self._fitted_other_data():
@@ -268,7 +280,7 @@ class PairedCell:
             if status == "passed" and found["answer"] == "changed" and not self._stored:
                 found |= self._about_right_answers_that_differ()
         for index, role in enumerate(_ROLES):
-            found[role] = SideResult.of(self._results[index], steady[index])
+            found[role] = SideResult.of(self._results[index], steady[index], self._costs[index])
         return ComparedCell(**vars(self.cell), **found), speed
 
     @property
@@ -280,6 +292,19 @@ class PairedCell:
     def _seconds(self) -> list[list[list[float]]]:
         """The samples of each side, by process."""
         return [[result.seconds["fit"] for result in results] for results in self._results]
+
+    @property
+    def _was_cold(self) -> bool:
+        """Whether a live workload has had to compile, so that only such first fits are compared.
+
+        One that finds its code on disk would hide a compiler that has become slower.
+        """
+        states = (result.compile_cache for results in self._results for result in results)
+        return self.cell.is_workload and not self._stored and "cold" in states
+
+    @property
+    def _costs(self) -> list[Costs]:
+        return [Costs.of(results, skips_warm=self._was_cold) for results in self._results]
 
     @property
     def _disturbed(self) -> bool:
@@ -297,13 +322,13 @@ class PairedCell:
         """Return the verdicts on the first fit and on memory, as fields of a `ComparedCell`."""
         if 1 in self._stored:  # A rise could not be confirmed.
             return {}
-        base, new = map(Costs.of, self._results)
+        base, new = self._costs
         memories = {
             rules.memory.judge(base.memory, new.memory),
             rules.memory.judge(base.device_memory, new.device_memory),
         }
         return {
-            "first_fit": rules.first_fit.judge(base.first_fit, new.first_fit),
+            "first_fit": rules.first_fit.judge(base.first_fit, new.first_fit) or "inconclusive",
             "memory": next((verdict for verdict in WORST_FIRST if verdict in memories), None),
         }
 

@@ -231,12 +231,13 @@ def run_rounds(
     renew_processes: Callable[[], None],
     clock: Clock,
     report: Callable[[int, int, int, float | None], object] = lambda *_: None,
+    sure_rounds: int = 1,
 ) -> None:
     """Spend a budget of seconds on the cells whose verdicts are still open.
 
     Each of `cells` takes the round's number and its share of the time left, samples, and returns
-    whether its verdict is final. Every cell has the first round, whatever the budget, as its answer
-    must be checked. A round takes the open cells in turn, so that they share its processes.
+    whether its verdict is final. Every open cell has the first `sure_rounds`, whatever the budget,
+    as its answer must be checked. A round takes the open cells in turn, sharing its processes.
 
     Before each turn, `report` gets the cell's index, the round's number, how many cells are open,
     and the seconds that those would need for one more turn each, if that can be guessed yet.
@@ -247,7 +248,7 @@ def run_rounds(
     while costs:
         for position, index in enumerate(waiting := list(costs)):
             began = clock()
-            if number > 1 and began + costs[index] > end:
+            if number > sure_rounds and began + costs[index] > end:
                 del costs[index]
                 continue
             needed = sum(cost or fmean(spent) for cost in costs.values()) if spent else None
@@ -262,6 +263,7 @@ def run_rounds(
 
 
 _SECONDS_PER_CELL = 30
+SURE_ROUNDS_BY_DEFAULT = 3  # So many may be needed for a verdict, however long each takes.
 _MAX_BUDGET_SECONDS = 7 * 24 * 3600
 
 
