@@ -59,7 +59,7 @@ def test_speed_verdicts_gate(compare, samefit_command, seconds, speed, expected)
     assert (status, cell["answer"], cell["speed"]) == (expected, "same", speed)
     assert (cell["bit_identical"], cell["gap"], cell["wrong"]) == (True, 0, None)
     assert cell["interval"][0] < cell["ratio"] == pytest.approx(seconds / 0.02, rel=1e-5)
-    assert (cell["processes"] > 1) == (speed == "slower")  # Twice as fast needs no second look.
+    assert (cell["processes"] > 1) == (speed != "same")  # An alarm needs a second look.
     assert cell["base"]["first_fit_seconds"] == pytest.approx(0.02)
     assert cell["new"]["peak_memory_bytes"] > 0
     assert f"{speed} {seconds / 0.02:.3f}×" in err
@@ -134,7 +134,7 @@ def test_the_default_cells_are_short_and_cover_what_users_call():
     choice = choose_live([parse_side("current")] * 2, {"device": "cpu"})
     cells = [task.cell for task in choice.tasks]
     covered = choice.coverage_of(cells)
-    for word in "convolution", "attention", "layer normalisation", "Adam", "model.fit", "lax.scan":
+    for word in "convolution", "attention", "layer normalisation", "AdamW", "model.fit", "lax.scan":
         assert word in covered
     assert {cell.impl for cell in cells if cell.mode == "compiled"} == {"keras", "torch"}
     for cell in cells:  # So that `bisect`, and the next command, can choose it again.

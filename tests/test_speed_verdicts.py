@@ -26,14 +26,14 @@ STARTUP_SECONDS = 1.3
 class Machine:
     """Fits of 20 ms, with drift, hiccups, and a lasting offset for each pair of processes."""
 
-    def __init__(self, seed, *, spread=0.012):
-        self.random, self.spread = random.Random(seed), spread
+    def __init__(self, seed, *, spread=0.012, noise=0.015):
+        self.random, self.spread, self.noise = random.Random(seed), spread, noise
         self.now, self.drift, self.rounds = 0.0, 0.0, 0
 
     def fit(self, factor):
         self.drift = 0.98 * self.drift + self.random.gauss(0, 0.01)
         hiccup = 1 + 2 * self.random.random() * (self.random.random() < 0.03)
-        seconds = 0.02 * factor * hiccup * math.exp(self.drift + self.random.gauss(0, 0.015))
+        seconds = 0.02 * factor * hiccup * math.exp(self.drift + self.random.gauss(0, self.noise))
         self.now += seconds
         return seconds
 
@@ -63,16 +63,17 @@ class Contest:
         pairs = sample_block(
             lambda: (machine.fit(1), machine.fit(factor)),
             lambda: machine.now,
-            min(STARTUP_SECONDS, seconds_left),
+            min(10, seconds_left),
+            lambda block: self.rule.would_pass_early([*self.blocks, block], self.device),
         )
         self.blocks.append(PairedSamples.of(pairs))
         self.speed = self.rule.on_blocks(self.blocks, self.device)
         return is_final(self.speed, number)
 
 
-def verdicts(ratio, count=500, spread=0.012, **options):
-    speeds = (Machine(seed, spread=spread).compare([ratio], **options)[0] for seed in range(count))
-    return Counter(speed.verdict for speed in speeds)
+def verdicts(ratio, count=500, spread=0.012, noise=0.015, **options):
+    machines = (Machine(seed, spread=spread, noise=noise) for seed in range(count))
+    return Counter(machine.compare([ratio], **options)[0].verdict for machine in machines)
 
 
 @pytest.mark.parametrize("spread", [0.004, 0.015])
@@ -82,10 +83,10 @@ def test_identical_sides_raise_few_alarms(spread):
     assert found["same"] + found["not slower"] >= 495
 
 
-def test_an_alarm_from_one_pair_of_processes_is_confirmed_unless_it_is_large():
+def test_an_alarm_from_one_pair_of_processes_is_confirmed():
     found = verdicts(1, spread=0.035)
     assert found["slower"] + found["faster"] <= 15
-    for ratio, rounds in (1.2, 2), (2, 1):
+    for ratio, rounds in (1.2, 2), (2, 2):
         machine = Machine(0)
         assert (machine.compare([ratio])[0].verdict, machine.rounds) == ("slower", rounds)
     assert Machine(0).compare([1.2], budget=0.1)[0].verdict == "slower"
@@ -97,9 +98,10 @@ def test_real_changes_are_found():
     assert verdicts(1.03, threshold=0.02)["slower"] >= 450
 
 
-def test_a_cell_that_is_slower_by_the_threshold_seldom_passes():
+@pytest.mark.parametrize("noise", [0.015, 0.12])
+def test_a_cell_that_is_slower_by_the_threshold_seldom_passes(noise):
     for ratio, most in (1.05, 25), (1.10, 0):
-        found = verdicts(ratio, spread=0.015)
+        found = verdicts(ratio, spread=0.015, noise=noise)
         assert found["same"] + found["not slower"] <= most
 
 

@@ -3,7 +3,7 @@
 from samefit.cell import CHOICES, EVERY_METHOD, EVERY_MODE, OPTIMIZERS
 from samefit.contract import DefaultCell, Implementation
 from samefit.hypothesis import EVERY_PART
-from samefit_runtime.networks import EVERY_FRAMEWORKS_CELLS, with_networks
+from samefit_runtime.networks import default_cell, with_networks
 from samefit_runtime.on_jax import GPU_REQUIREMENT, batches_seeds, jax_switches
 
 _DENSE = Implementation(
@@ -20,9 +20,10 @@ _DENSE = Implementation(
     switches=jax_switches,
     batches_seeds=batches_seeds,
     default_cells=(
-        *EVERY_FRAMEWORKS_CELLS,
+        default_cell("convnet"),
+        default_cell("transformer", "jax.jit"),
         # A dense study has a reference, so it can judge releases that are too old for the twin.
-        DefaultCell("deviance", "lax.scan", {"method": "sgd", "rows": 30_000}),
+        DefaultCell("deviance", "lax.scan", {"method": "sgd"}),
     ),
 )
 IMPLEMENTATION = with_networks(_DENSE, "samefit_jax.networks")

@@ -8,7 +8,7 @@ from samefit.hypothesis import EVERY_PART
 from samefit.solver import SOLVER_SWITCHES
 from samefit.xla import xla_flags
 from samefit_runtime import on_jax, on_torch
-from samefit_runtime.networks import EVERY_FRAMEWORKS_CELLS, default_cell, with_networks
+from samefit_runtime.networks import default_cell, with_networks
 
 
 def _switches(backend: str) -> dict[str, str]:
@@ -34,9 +34,9 @@ _ON_TENSORFLOW = Implementation(
     gpu_requirement=(CudaBuild("tensorflow[and-cuda]>=2.22", 12),),
     switches=lambda setup: _switches("tensorflow") | {"XLA_FLAGS": xla_flags(setup)},
     default_cells=(
-        *EVERY_FRAMEWORKS_CELLS,
-        default_cell("mlp", "model.fit, RMSprop"),
-        default_cell("transformer", "jit_compile", "compiled"),
+        default_cell("convnet"),
+        default_cell("transformer", "jit_compile", mode="compiled"),
+        default_cell("mlp", "model.fit, RMSprop", steps=1),
     ),
 )
 

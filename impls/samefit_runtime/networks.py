@@ -39,11 +39,9 @@ _WIDTH = _BATCH_SIZE = 32  # At scale 1.
 _TOPICAL_SHARE = 0.4
 
 _COVERED = {
-    "convnet": "convolution, batch normalisation, pooling, momentum",
+    "convnet": "convolution, batch normalisation, momentum",
     "transformer": "attention, layer normalisation, matrix products, AdamW",
-    "lstm": "an LSTM, Adam",
 }
-_COMPARED_STEPS = 4
 
 Batches = Iterator[tuple[Array, Array]]
 
@@ -79,12 +77,12 @@ def with_networks(implementation: Implementation, module: str, **variables: str)
     return replace(implementation, networks=networks)
 
 
-def default_cell(study: str, covers: str = "", mode: str = "stock") -> DefaultCell:
-    """Return a few steps of a network, for the default cells of `compare`."""
-    return DefaultCell(study, covers or _COVERED[study], {"mode": mode, "steps": _COMPARED_STEPS})
-
-
-EVERY_FRAMEWORKS_CELLS = tuple(map(default_cell, _COVERED))
+def default_cell(
+    study: str, covers: str = "", *, mode: str = "stock", steps: int = 8
+) -> DefaultCell:
+    """Return a few steps of a network for `compare`. It `covers` more than its layers, perhaps."""
+    covered = ", ".join(filter(None, [_COVERED.get(study), covers]))
+    return DefaultCell(study, covered, {"mode": mode, "steps": steps})
 
 
 def mlp(scale: int = 1) -> Network:

@@ -10,5 +10,6 @@ IMPLEMENTATION = Implementation(
     parts=("linear", "tanh", "bernoulli", "categorical", "gaussian", "one-vs-rest"),
     devices=("cpu",),
     dtypes=("float64",),
-    default_cells=(DefaultCell("logistic", "GLM", {"method": "mle", "rows": 20_000}),),
+    # On more rows, its time is mostly that of BLAS threads waiting for one another, which varies.
+    default_cells=(DefaultCell("logistic", "GLM", {"method": "mle", "rows": 2000}),),
 )

@@ -3,7 +3,7 @@
 from samefit.cell import CHOICES, EVERY_MODE, OPTIMIZERS
 from samefit.contract import Implementation
 from samefit.hypothesis import EVERY_PART
-from samefit_runtime.networks import EVERY_FRAMEWORKS_CELLS, default_cell, with_networks
+from samefit_runtime.networks import default_cell, with_networks
 from samefit_runtime.on_torch import GPU_REQUIREMENT, torch_switches
 
 _DENSE = Implementation(
@@ -18,9 +18,9 @@ _DENSE = Implementation(
     gpu_requirement=GPU_REQUIREMENT,
     switches=torch_switches,
     default_cells=(
-        *EVERY_FRAMEWORKS_CELLS,
-        default_cell("mlp", "DataLoader, RMSprop"),
-        default_cell("convnet", "torch.compile", "compiled"),
+        default_cell("convnet"),
+        default_cell("transformer"),
+        default_cell("convnet", "torch.compile", mode="compiled"),
     ),
 )
 IMPLEMENTATION = with_networks(_DENSE, "samefit_torch.networks")

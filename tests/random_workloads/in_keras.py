@@ -16,7 +16,10 @@ OPTIMISERS = {
 
 
 def build(plan):
-    keras.config.set_dtype_policy("float32" if plan.dtype == "float32" else f"mixed_{plan.dtype}")
+    dtype = plan.dtype
+    if (keras.backend.backend(), plan.architecture, dtype) == ("jax", "attention", "float16"):
+        dtype = "bfloat16"  # On a CPU, JAX has no attention in float16.
+    keras.config.set_dtype_policy("float32" if dtype == "float32" else f"mixed_{dtype}")
     x = inputs = keras.Input(plan.shape, dtype="int32" if plan.takes_words else "float32")
     if plan.takes_words:
         x = layers.Embedding(WORDS, plan.width)(x)

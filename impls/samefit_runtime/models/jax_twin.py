@@ -208,6 +208,8 @@ def _kernel(primitive: Any, settings: tuple[tuple[str, Any], ...], dtypes: Seque
     name, params = primitive.name, dict(settings)
     if params.get("preferred_element_type") is not None:
         params["preferred_element_type"] = np.dtype(np.float64)
+    if "precision" in params:  # It may name an algorithm that narrows its inputs again.
+        params["precision"] = None
 
     def apply(*args: Any) -> Any:
         if name == "scatter-add":  # Its settings hold a float32 addition.

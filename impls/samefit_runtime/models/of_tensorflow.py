@@ -1,5 +1,6 @@
 """Handle TensorFlow's arrays, for a Keras model on that back end."""
 
+import traceback
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,6 +12,21 @@ from samefit.hypothesis import Array
 from samefit.worker.models import Model, Traits
 from samefit.worker.rounding import Rounding
 from samefit_runtime.models import tensorflow_twin
+
+_traces: list[None] = []
+_trace = tracing_compilation._create_concrete_function
+
+
+def _counted_trace(*args: Any, **kwargs: Any) -> Any:
+    """Trace a `tf.function`, and count that, as TensorFlow has no count of its own."""
+    # `model.fit` makes a new pipeline for its data in every call, which is part of its usual work.
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    if not any("/tensorflow/python/data/" in file for file in files):
+        _traces.append(None)
+    return _trace(*args, **kwargs)
+
+
+tracing_compilation._create_concrete_function = _counted_trace
 
 
 class TensorFlowArrays(Model):
@@ -42,8 +58,7 @@ class TensorFlowArrays(Model):
             tf.test.experimental.sync_devices()
 
     def compilations(self) -> int:
-        # TensorFlow has no count of its traces, but it does add up the microseconds that they take.
-        return tracing_compilation._graph_building_time_counter.get_cell().value()
+        return len(_traces)
 
     def traits(self) -> Traits:
         step, model = self.workload.step, self.workload.model

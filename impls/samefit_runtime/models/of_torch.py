@@ -251,8 +251,12 @@ def _make_state(optimiser: Optimizer) -> None:
             weight.grad = torch.empty_like(weight)
         # Its other arguments are lists for it to fill.
         initialise(group, *([] for _ in list(inspect.signature(initialise).parameters)[1:]))
+        # SGD would copy the first gradient, which adding it to zeros does too, without dampening.
+        has_buffer = type(optimiser) is torch.optim.SGD and group["momentum"]
         for weight in weights:
             weight.grad = None
+            if has_buffer and not group["dampening"]:
+                optimiser.state[weight].setdefault("momentum_buffer", torch.zeros_like(weight))
 
 
 def _remember_settings(optimiser: Optimizer) -> Restore:

@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+import threading
 from importlib import import_module
 from pathlib import Path
 
@@ -129,10 +130,23 @@ def available_memory() -> int:
 
 
 def move_to(place: int) -> None:
-    """Move this thread to usable core number `place`, wrapping round, without pinning it there."""
+    """Move this thread to usable core number `place`, wrapping round, without pinning it there.
+
+    A pool's thread that is still spinning on that core is moved off it. The system would take
+    longer than a short fit to part the two, and until then they would take turns.
+    """
     usable = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, [usable[place % len(usable)]])
-    os.sched_setaffinity(0, usable)
+    core, own = usable[place % len(usable)], threading.get_native_id()
+    moves = {own: [core]}
+    for thread in Path("/proc/self/task").iterdir() if len(usable) > 1 else ():
+        with contextlib.suppress(OSError):  # It has just ended.
+            if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                moves.setdefault(int(thread.name), [each for each in usable if each != core])
+    for thread_id, cores in reversed(moves.items()):
+        with contextlib.suppress(OSError):
+            allowed = os.sched_getaffinity(thread_id)
+            os.sched_setaffinity(thread_id, cores)
+            os.sched_setaffinity(thread_id, allowed)
 
 
 def _about_self(name: str) -> str:

@@ -30,8 +30,9 @@ from samefit.records.run import CellResult
 from samefit.workload import COMPILE_CACHE_VARIABLE
 
 _ROLES = "base", "new"
-_SHORTEST_BLOCK_SECONDS = 1.0
+_USUAL_BLOCK_SECONDS = 10.0  # At most, unless loading took longer. A quiet machine needs far less.
 _ROUNDS_TO_CONFIRM = 3  # Against a stored run, so that one hiccup raises no alarm.
+_TURNS_ON_A_CORE = 4  # The fits just after a move find cold caches, and are trimmed.
 _RECENT_JUMPS = 100
 _WORST_FIRST: tuple[Status, ...] = "failed", "error", "skipped", "passed"
 
@@ -200,9 +201,8 @@ class PairedCell:
                     with process.catching():
                         process.result = process.sampler.sample_steadily()
         elif self._rules:
-            # As long as starting afresh took, since that is the other use of the time.
-            seconds = min(max(time.monotonic() - began, _SHORTEST_BLOCK_SECONDS), seconds_left)
-            self._interleave(processes[0], processes[1], seconds)
+            seconds = min(max(time.monotonic() - began, _USUAL_BLOCK_SECONDS), seconds_left)
+            self._interleave(processes[0], processes[1], seconds, self._rules.speed)
         for index, process in processes.items():
             process.close()
             result = process.result or process.sampler.untimed_result
@@ -238,22 +238,25 @@ class PairedCell:
         for process in processes:
             process.match_flags()
 
-    def _interleave(self, base: _Process, new: _Process, seconds: float) -> None:
+    def _interleave(self, base: _Process, new: _Process, seconds: float, rule: Rule) -> None:
         """Time the two sides in turn for up to about `seconds`, and set each one's result."""
         # Left alone, each side settles on a core of its own, and cores differ in speed.
-        places = count()
+        turns = count()
 
         def take_pair() -> tuple[float, float]:
-            place = next(places)
+            place = next(turns) // _TURNS_ON_A_CORE
             if place // 2 % 2:  # Each side is the first on each core as often as the other is.
                 return (new.sample(place), base.sample(place))[::-1]
             return base.sample(place), new.sample(place)
+
+        def would_pass(block: PairedSamples) -> bool:
+            return rule.would_pass_early([*self._blocks, block], kind_of(self.cell.device))
 
         if base.has_failed or new.has_failed:
             return
         with contextlib.suppress(_SideFailedError):
             with base.sampling_on(self._cores), new.sampling_on(self._cores):
-                sample_block(take_pair, time.monotonic, seconds)
+                sample_block(take_pair, time.monotonic, seconds, would_pass)
             for process in (base, new):
                 with process.catching():
                     process.result = process.sampler.finish()
@@ -292,6 +295,12 @@ class PairedCell:
     def _seconds(self) -> list[list[list[float]]]:
         """The samples of each side, by process."""
         return [[result.seconds["fit"] for result in results] for results in self._results]
+
+    @property
+    def _blocks(self) -> list[PairedSamples]:
+        """The interleaved samples of each pair of live processes."""
+        by_process = zip(*self._seconds, strict=True)
+        return [PairedSamples.of(list(zip(*samples, strict=True))) for samples in by_process]
 
     @property
     def _was_cold(self) -> bool:
@@ -334,9 +343,7 @@ class PairedCell:
 
     def _judge_speed(self, rule: Rule) -> Speed:
         if not self._stored:
-            by_process = zip(*self._seconds, strict=True)
-            blocks = [PairedSamples.of(list(zip(*samples, strict=True))) for samples in by_process]
-            return rule.on_blocks(blocks, kind_of(self.cell.device))
+            return rule.on_blocks(self._blocks, kind_of(self.cell.device))
         jumps = next(iter(self._stored.values())).jumps(self.cell)
         speed = rule.on_runs(self._seconds[0], self._seconds[1], jumps)
         return replace(speed, verdict="inconclusive") if self._disturbed else speed

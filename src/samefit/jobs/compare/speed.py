@@ -36,11 +36,11 @@ _PROCESS_SPREAD = {"cpu": (0.015, 12), "gpu": (0.03, 4)}
 _RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
 
 _FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
-_BEYOND_LUCK = 1.5  # One process has been seen to run 1.24 times as long as its twin.
 _BLOCKS_FOR_SPEED_UP = 3
-_FEWEST_PAIRS, _USUAL_PAIRS = 3, 10
+_FEWEST_PAIRS, _PAIRS_AT_FIRST_LOOK = 3, 12
 # Once a block's standard error is below this, the difference between processes dominates.
-_ENOUGH_PRECISION = 0.008
+_ENOUGH_PRECISION = 0.01
+_ROOM_TO_STOP_EARLY = 0.5  # In standard errors of the block.
 _TRIMMED = 0.2  # The share of a block's pairs that is trimmed from each end.
 _WIDEST_MARGIN = 50  # So that a bound stays finite.
 _ERROR_OF_A_MEDIAN = 1.25  # The standard error of a median, relative to that of a mean.
@@ -87,22 +87,26 @@ class PairedSamples:
 
 
 def sample_block(
-    take_pair: Callable[[], PairOfTimes], clock: Clock, seconds: float
+    take_pair: Callable[[], PairOfTimes],
+    clock: Clock,
+    seconds: float,
+    would_pass: Callable[[PairedSamples], bool],
 ) -> list[PairOfTimes]:
     """Time pairs of fits in one pair of processes, and return the times.
 
-    Sampling stops when `seconds` are spent, or when the mean is so precise that a fresh pair of
-    processes would tell more. The first few pairs are taken however long they last.
+    Sampling stops when `seconds` are spent, when the cell would pass, or when the mean is so
+    precise that a fresh pair of processes would tell more. The first few pairs are taken however
+    long they last.
     """
-    end = clock() + seconds
+    end, next_look = clock() + seconds, _PAIRS_AT_FIRST_LOOK
     pairs = [take_pair() for _ in range(_FEWEST_PAIRS)]
     while clock() < end:
         pairs.append(take_pair())
-        if (
-            len(pairs) % _USUAL_PAIRS == 0
-            and PairedSamples.of(pairs).variance < _ENOUGH_PRECISION**2
-        ):
-            break
+        if len(pairs) == next_look:
+            block = PairedSamples.of(pairs)
+            if block.variance < _ENOUGH_PRECISION**2 or would_pass(block):
+                break
+            next_look += next_look // 2  # Ever further apart, as each look is a chance for luck.
     return pairs
 
 
@@ -110,10 +114,10 @@ def is_final(speed: Speed, blocks: int) -> bool:
     """Return whether a verdict that rests on this many blocks needs no more samples.
 
     One block cannot show how far processes differ. So "slower" or "faster" needs a second block,
-    unless the change is too large for that to explain.
+    however large the change: one process has run three times as long as its twin.
     """
     if speed.verdict in ("slower", "faster"):
-        return blocks > 1 or max(speed.interval[0], 1 / speed.interval[1]) > _BEYOND_LUCK
+        return blocks > 1
     # A gate needs no more, but a likely speed-up is worth a little time.
     is_promising = speed.verdict == "not slower" and speed.at_most < 1
     return speed.verdict != "inconclusive" and not (is_promising and blocks < _BLOCKS_FOR_SPEED_UP)
@@ -155,6 +159,16 @@ class Rule:
         risks = _LIVE_RISK * share, _RISK_OF_A_PASS / (looks * (looks + 1))
         speed = self._decide(fmean(means), spread / count, freedom, *risks)
         return replace(speed, verdict="inconclusive") if count < _FEWEST_BLOCKS[device] else speed
+
+    def would_pass_early(self, blocks: Sequence[PairedSamples], device: str) -> bool:
+        """Return whether the last block may be cut short, as the cell clearly passes.
+
+        It must do so with room to spare, since a block that stops at its luckiest is biased.
+        """
+        speed = self.on_blocks(blocks, device)
+        room = _ROOM_TO_STOP_EARLY * math.sqrt(blocks[-1].variance) / len(blocks)
+        is_pass = speed.verdict in ("same", "not slower")
+        return is_pass and math.log(speed.at_most) + room < math.log1p(self.threshold)
 
     def on_runs(
         self,
