@@ -28,6 +28,7 @@ _EXACT = re.compile(
     r"|(Strided)?Slice(Grad)?|Concat.*|Split.?|Pack|Unpack|Gather.*|Select.*|BroadcastTo|OneHot"
     r"|Reverse.*|Relu(Grad)?|(Arg)?M(ax|in)(imum)?|Neg|Abs|Sign|Floor|StopGradient|EnsureShape"
     r"|(Not|Less|Greater)?Equal|Less|Greater|Is(Finite|Nan|Inf)|Assert|ClipByValue|Range|TopK.*"
+    r"|Tensor(Slice)?Dataset"
 )
 _SUMS = re.compile(r"MatMul|Conv|Sum|Mean|Einsum|Softmax|Norm|AvgPool|BiasAddGrad|Prod|L2Loss")
 _RUNNING_SUMS = re.compile(r"BiasAddGrad|SegmentSum|^Sum")  # In their own dtype.

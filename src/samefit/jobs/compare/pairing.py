@@ -34,6 +34,9 @@ _USUAL_BLOCK_SECONDS = 10.0  # At most, unless loading took longer. A quiet mach
 _ROUNDS_TO_CONFIRM = 3  # Against a stored run, so that one hiccup raises no alarm.
 _TURNS_ON_A_CORE = 4  # The fits just after a move find cold caches, and are trimmed.
 _RECENT_JUMPS = 100
+# Left to itself, glibc hands a model's activations back to the system in some processes and not in
+# others. That alone set identical code 4% apart.
+_STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _WORST_FIRST: tuple[Status, ...] = "failed", "error", "skipped", "passed"
 
 
@@ -86,13 +89,12 @@ class _Process:
     sampler: Sampler
 
     def __init__(
-        self, session: Session, side: OpenSide, task: Task, judge: Task, from_cold: bool
+        self, session: Session, side: OpenSide, task: Task, judge: Task, variables: dict[str, str]
     ) -> None:
         self._session, self._side, self._paired_task = session, side, task
-        self._task = replace(side.task_for(task), judge=judge)
-        if from_cold:
-            empty = ((COMPILE_CACHE_VARIABLE, str(session.temporary_folder())),)
-            self._task = replace(self._task, origin=replace(self._task.origin, variables=empty))
+        own = side.task_for(task)
+        origin = replace(own.origin, variables=tuple(variables.items()))
+        self._task = replace(own, judge=judge, origin=origin)
         self.result: CellResult | None = None
 
     @property
@@ -129,6 +131,7 @@ class _Process:
                 stack.enter_context(self.sampler.watching())
             if self.has_failed:
                 raise _SideFailedError
+            self.sampler.worker.pause()
             if cores:
                 self.sampler.worker.keep_to(cores)
                 stack.callback(self.sampler.worker.keep_to, os.sched_getaffinity(0))
@@ -188,9 +191,8 @@ class PairedCell:
     def take_round(self, number: int, seconds_left: float) -> bool:
         """Sample in the present processes, and return whether the verdict is now final."""
         judge = next((side.task_for(self._task) for side in self._live.values()), self._task)
-        is_open = self.result is not None and self.result.first_fit == "inconclusive"
         processes = {
-            index: _Process(self._session, side, self._task, judge, is_open and self._was_cold)
+            index: _Process(self._session, side, self._task, judge, self._variables())
             for index, side in self._live.items()
         }
         began = time.monotonic()
@@ -222,6 +224,15 @@ class PairedCell:
         caches = self.result.base.compile_cache, self.result.new.compile_cache
         return is_final(speed, number) and not (number == 1 and caches == ("cold", "warm"))
 
+    def _variables(self) -> dict[str, str]:
+        """Return the further environment variables of one side's next process."""
+        if self._stored or not self.cell.is_workload:
+            return {}
+        variables = {name: os.environ.get(name, value) for name, value in _STEADY_MALLOC.items()}
+        if self.result and self.result.first_fit == "inconclusive" and self._was_cold:
+            variables[COMPILE_CACHE_VARIABLE] = str(self._session.temporary_folder())
+        return variables
+
     def _load(self, processes: list[_Process]) -> None:
         """Load the live sides at the same time, and make their tuning flags match."""
         loaders = ThreadPoolExecutor()
@@ -245,7 +256,7 @@ class PairedCell:
 
         def take_pair() -> tuple[float, float]:
             place = next(turns) // _TURNS_ON_A_CORE
-            if place // 2 % 2:  # Each side is the first on each core as often as the other is.
+            if place // 2 % 2 == 0:  # Going first costs a little, so they swap on every core.
                 return (new.sample(place), base.sample(place))[::-1]
             return base.sample(place), new.sample(place)
 

@@ -37,10 +37,11 @@ _RUN_SPREAD, _WEIGHT_OF_RUN_SPREAD = 0.09, 12
 
 _FEWEST_BLOCKS = {"cpu": 1, "gpu": 3}
 _BLOCKS_FOR_SPEED_UP = 3
-_FEWEST_PAIRS, _PAIRS_AT_FIRST_LOOK = 3, 12
+_FEWEST_PAIRS = 3
+_PAIRS_IN_A_CYCLE = 16  # In so many, each side has gone first on each of two cores equally often.
 # Once a block's standard error is below this, the difference between processes dominates.
 _ENOUGH_PRECISION = 0.01
-_ROOM_TO_STOP_EARLY = 0.5  # In standard errors of the block.
+_ROOM_TO_STOP_EARLY = 0.6  # In standard errors of the block.
 _TRIMMED = 0.2  # The share of a block's pairs that is trimmed from each end.
 _WIDEST_MARGIN = 50  # So that a bound stays finite.
 _ERROR_OF_A_MEDIAN = 1.25  # The standard error of a median, relative to that of a mean.
@@ -98,7 +99,7 @@ def sample_block(
     precise that a fresh pair of processes would tell more. The first few pairs are taken however
     long they last.
     """
-    end, next_look = clock() + seconds, _PAIRS_AT_FIRST_LOOK
+    end, next_look = clock() + seconds, _PAIRS_IN_A_CYCLE
     pairs = [take_pair() for _ in range(_FEWEST_PAIRS)]
     while clock() < end:
         pairs.append(take_pair())
@@ -106,7 +107,8 @@ def sample_block(
             block = PairedSamples.of(pairs)
             if block.variance < _ENOUGH_PRECISION**2 or would_pass(block):
                 break
-            next_look += next_look // 2  # Ever further apart, as each look is a chance for luck.
+            # Ever further apart, as each look is a chance for luck.
+            next_look += _PAIRS_IN_A_CYCLE * max(1, next_look // _PAIRS_IN_A_CYCLE // 2)
     return pairs
 
 
