@@ -10,21 +10,19 @@ import samefit_torch
 from samefit.engine.selection import select
 from samefit_runtime import networks
 from samefit_runtime.models.jax_in_numpy import PRIMITIVES
+from tests.conftest import ROOT
 
 NETWORKS = "mlp", "convnet", "transformer", "lstm"
-FORGETFUL = networks.with_networks(samefit_torch.IMPLEMENTATION, __name__)
-
-
-def lstm(scale):
-    """The study with a mistake that its own twin shares."""
-    from samefit_torch.networks import lstm
-
-    workload = lstm(scale)
-    workload.state[0].param_groups[0]["betas"] = 0.8, 0.999
-    return workload
+FORGETFUL = networks.with_networks(samefit_torch.IMPLEMENTATION, "tests.forgetful_lstm")
 
 
 @pytest.mark.variants
+def test_the_frameworks_agree_on_a_few_steps():
+    cells = samefit.run("transformer", steps=3, threads=1, out=None).cells
+    assert [(cell.status, len(cell.checks)) for cell in cells] == [("passed", n) for n in (1, 2, 2)]
+
+
+@pytest.mark.slow
 def test_the_frameworks_agree_at_each_step_and_learn_as_much():
     run = samefit.run(NETWORKS, seed=7, out=None)
     assert [(cell.status, cell.reason) for cell in run.cells] == [("passed", None)] * 12
@@ -36,15 +34,16 @@ def test_the_frameworks_agree_at_each_step_and_learn_as_much():
 
 
 @pytest.mark.variants
-def test_a_version_that_computes_something_else_fails_against_the_others():
+def test_a_version_that_computes_something_else_fails_against_the_others(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     implementations = {"torch": samefit_torch.IMPLEMENTATION, "forgetful": FORGETFUL}
-    right, wrong = samefit.run("lstm", impl=implementations, steps=4, out=None).cells
+    right, wrong = samefit.run("lstm", impl=implementations, steps=4, threads=1, out=None).cells
     assert (right.status, wrong.status, wrong.seconds["fit"]) == ("passed", "failed", [])
     assert [check.status for check in wrong.checks] == ["passed", "failed"]
     assert wrong.reason.startswith("same-losses: at step 3, its loss is")
 
 
-@pytest.mark.variants
+@pytest.mark.slow
 def test_a_network_is_stored_replayed_and_compared_at_another_scale(samefit_command):
     status, out, _ = samefit_command("run lstm --impl torch --scale 2 --steps 2")
     assert (status, "2 training steps, 38,026 weights" in out) == (0, True)

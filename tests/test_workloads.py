@@ -138,7 +138,7 @@ def test_a_large_array_is_widened_in_chunks_that_miss_no_element():
     def spoiled():
         return workload(-1)
 
-    [cell] = samefit.compare(workload, spoiled, answers_only=True, out=None).cells
+    [cell] = samefit.compare(workload, spoiled, answers_only=True, threads=1, out=None).cells
     assert (cell.base.status, cell.new.status) == ("passed", "failed")
 
 
@@ -211,7 +211,7 @@ def test_a_comparison_names_what_the_twin_could_not_widen():
     assert any("only in part" in note and "mine::wave" in note for note in found.notes)
 
 
-@pytest.mark.variants
+@pytest.mark.slow
 def test_a_slower_compiler_fails_the_gate_though_its_code_is_kept_on_disk(tmp_path, monkeypatch):
     def compiling_for(seconds):
         def workload():
@@ -290,7 +290,9 @@ def test_a_right_workload_passes_and_a_slightly_wrong_one_fails(framework, monke
     for variable in ("KERAS_BACKEND", "PYTHONPATH"):
         monkeypatch.setenv(variable, "")  # So that they are put back.
     seeds = range(4, 11) if framework == "torch" else [9]
-    for plan, kind, result in results(framework, seeds, ["right", "wrong_value"], 0, steps=3):
+    for plan, kind, result in results(
+        framework, seeds, ["right", "wrong_value"], 0, steps=3, threads=1
+    ):
         assert result.status == ("passed" if kind == "right" else "failed"), (plan, result.reason)
 
 
@@ -335,7 +337,7 @@ def test_options_that_do_not_suit_are_refused(studies, options, words):
 @pytest.mark.variants
 def test_a_study_is_verified_under_each_frameworks_own_compiler():
     run = samefit.run(
-        "softmax", impl="jax,keras,torch", mode="compiled", rows=2000, epochs=2, out=None
+        "softmax", impl="jax,keras,torch", mode="compiled", rows=2000, epochs=2, threads=1, out=None
     )
     found = {(cell.method, cell.mode, cell.status, cell.reason) for cell in run.cells}
     assert found == {

@@ -63,6 +63,7 @@ class _Widening(core.EvalTrace):
     def __init__(self, rounding: Rounding) -> None:
         super().__init__()
         self._rounding = rounding
+        self._places: list[Any] = []  # Where each equation in progress was traced, outermost first.
 
     def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
         given = list(map(api_util.shaped_abstractify, args))
@@ -99,8 +100,9 @@ class _Widening(core.EvalTrace):
         last_used = _last_used(jaxpr)
         for equation in jaxpr.eqns:
             args, types = list(map(read, equation.invars)), [each.aval for each in equation.outvars]
-            place = equation.source_info.traceback
-            results = self._apply(equation.primitive, args, equation.params, types, place)
+            self._places.append(equation.source_info.traceback)
+            results = self._apply(equation.primitive, args, equation.params, types)
+            self._places.pop()
             values.update(zip(equation.outvars, results, strict=True))
             core.clean_up_dead_vars(equation, values, last_used)
         return list(map(read, jaxpr.outvars))
@@ -109,9 +111,7 @@ class _Widening(core.EvalTrace):
         with core.set_current_trace(self):
             return function.call_wrapped(*args)
 
-    def _apply(
-        self, primitive: Any, args: Values, params: Any, types: Sequence[Any], place: Any = None
-    ) -> Values:
+    def _apply(self, primitive: Any, args: Values, params: Any, types: Sequence[Any]) -> Values:
         """Return a primitive's results, which have these abstract `types`."""
         name, rounding = primitive.name, self._rounding
         if name in _BODIES:
@@ -130,8 +130,8 @@ class _Widening(core.EvalTrace):
         if rounding.watches_for_nan and any(
             np.isnan(np.asarray(each)).any() for each in filter(_is_float, results)
         ):
-            stack = [(each.file_name, each.line_num) for each in place.frames] if place else []
-            rounding.found_nan(name, stack[::-1])
+            frames = (each for place in self._places if place for each in place.frames[::-1])
+            rounding.found_nan(name, [(each.file_name, each.line_num) for each in frames])
         return results
 
     def _compute(self, primitive: Any, args: Values, params: Any, types: Sequence[Any]) -> Values:

@@ -8,14 +8,18 @@ import ast
 import contextlib
 import hashlib
 import inspect
+import io
+import marshal
 import os
 import pickle
 import sys
+from collections import ChainMap
 from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from modulefinder import ModuleFinder
 from pathlib import Path
+from types import CodeType
 
 from samefit.cell import OPTIMIZERS
 from samefit.contract import Implementation
@@ -57,10 +61,8 @@ class FunctionImplementation(Implementation):
         """What a worker needs in order to rebuild `function`, with the user's import path."""
         if self.function is None:
             return None
-        import cloudpickle
-
         try:
-            payload = cloudpickle.dumps(self.function)
+            payload = _pickled_with_places(self.function)
         except Exception as error:
             raise UsageError(
                 f"{self.name} cannot be sent to a worker process ({error}). Put it in a file, and "
@@ -134,6 +136,20 @@ def as_implementation(
         _HASH_VARIABLE: _hash_of(file),
     }
     return FunctionImplementation(name=name, file=file, switches=lambda setup: switches, **kind)
+
+
+def _pickled_with_places(function: Function) -> bytes:
+    """Pickle a function as cloudpickle does, but keep the file names that error messages need."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        dispatch_table = ChainMap(
+            {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
+            cloudpickle.Pickler.dispatch_table,
+        )
+
+    Pickler(stream := io.BytesIO()).dump(function)
+    return stream.getvalue()
 
 
 def _takes_problem(function: Function) -> bool:

@@ -85,7 +85,7 @@ class Rounding:
 
     def found_nan(self, operation: str, stack: Sequence[tuple[str, object]] = ()) -> None:
         """Note that an operation has just given NaN. `stack` is where it was traced, if it was."""
-        stack = stack or [(frame.filename, frame.lineno) for frame in traceback.extract_stack()]
+        stack = [*((frame.filename, frame.lineno) for frame in traceback.extract_stack()), *stack]
         places = [place for place in describe_places(stack) if "-packages/" not in place]
         self.first_nan = "\n".join([f"it first comes out of {operation}", *places[-1:]])
         self.watches_for_nan = False

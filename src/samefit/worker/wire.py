@@ -104,7 +104,7 @@ def _arrays_in(message: Message) -> dict[str, Any]:
 
 
 STACK_FILE = "stack"  # In a worker's scratch folder. SIGUSR1 makes the worker write it.
-_INTERNAL_FILES = str(Path(__file__).parent), "<", pkgutil.__file__, importlib.__file__
+_INTERNAL_FILES = str(Path(__file__).parent), "<frozen", pkgutil.__file__, importlib.__file__
 _ADAPTERS = "/samefit_runtime/models/"
 
 
