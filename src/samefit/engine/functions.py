@@ -20,6 +20,7 @@ from functools import cached_property
 from modulefinder import ModuleFinder
 from pathlib import Path
 from types import CodeType
+from typing import ClassVar
 
 from samefit.cell import OPTIMIZERS
 from samefit.contract import Implementation
@@ -143,7 +144,7 @@ def _pickled_with_places(function: Function) -> bytes:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        dispatch_table = ChainMap(
+        dispatch_table: ClassVar = ChainMap(
             {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))},
             cloudpickle.Pickler.dispatch_table,
         )

@@ -28,8 +28,14 @@ from samefit.workload import BaseWorkload
 _Result = TypeVar("_Result")
 
 _handles = count()
-# A twin is never timed, so it may use huge pages, which its large temporary arrays fill far sooner.
-_FOR_TWINS = (("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),)
+# A twin is never timed. It keeps the memory that it frees, in huge pages, as faulting in its large
+# temporary arrays would take longer than computing them. NumPy's own threads would only spin
+# against the framework's.
+_MALLOC_FOR_TWINS = "hugetlb=1", "mmap_max=0", f"trim_threshold={2**32}"
+_FOR_TWINS = (
+    ("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{each}" for each in _MALLOC_FOR_TWINS)),
+    ("OPENBLAS_NUM_THREADS", "1"),
+)
 
 
 class Runner:
