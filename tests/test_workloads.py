@@ -140,6 +140,7 @@ def test_a_large_array_is_widened_in_chunks_that_miss_no_element():
 
     [cell] = samefit.compare(workload, spoiled, answers_only=True, threads=1, out=None).cells
     assert (cell.base.status, cell.new.status) == ("passed", "failed")
+    assert cell.bit_identical is False
 
 
 @pytest.mark.variants
@@ -202,6 +203,7 @@ def test_the_bases_twin_judges_both_sides(new, answer, words):
     found = samefit.compare(f"{FILE}:plain", f"{FILE}:{new}", answers_only=True, steps=3, out=None)
     [cell] = found.cells
     assert (cell.answer, cell.speed, cell.base.status) == (answer, None, "passed")
+    assert cell.bit_identical == {"same": True, "changed": False}.get(answer)
     assert words in " ".join([cell.reason or "", *found.notes])
 
 

@@ -33,16 +33,19 @@ def linger(self, *_):
         pass
 Adam.zero_grad = zero_grad
 """
-_SCALED = "{0} = (lambda right: lambda *a, **k: right(*a, **k) * 1.001)({0})"
+_SCALED = """
+import functools
+{0} = functools.wraps({0})((lambda right: lambda *a, **k: right(*a, **k) * 1.001)({0}))
+"""
 _FASTER_DECAY = """
 def __init__(self, *args, right=Adam.__init__, **options):
     right(self, *args, **options | {"betas": (0.899, 0.999)})
 Adam.__init__ = __init__
 """
 _LAST_EPOCH_LOST = """
-def fit(self, *args, right=TensorFlowTrainer.fit, epochs=1, **options):
+def fit(self, *args, right=Trainer.fit, epochs=1, **options):
     return right(self, *args, epochs=max(1, epochs - 1), **options)
-TensorFlowTrainer.fit = fit
+Trainer.fit = fit
 """
 # The file to change, and what to add to it.
 CHANGES = {

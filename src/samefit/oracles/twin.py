@@ -199,7 +199,7 @@ class TwinOracle(Oracle):
             GROWTH * sum(results),
             GROWTH * sum(step.of_weights("limit") for step in steps),
         )
-        return Verdict(tuple(checks), estimate, tolerance=tolerance)
+        return Verdict(tuple(checks), estimate, tolerance=tolerance, digest=fit["digest"])
 
     def ask(self, fitter: Fitter, method: str, **arguments: Any) -> dict[str, Any]:
         """Call a method of the worker's `Twin`, starting another if that one has ended."""

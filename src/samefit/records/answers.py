@@ -64,7 +64,7 @@ def hash_of(path: Array) -> str:
 def _answer_hash(result: CellResult) -> str | None:
     """Return the hash of a cell's answer, or None if it has none that can be compared."""
     if not result.evidence:
-        return None if result.path is None else hash_of(result.path)
+        return result.digest or (None if result.path is None else hash_of(result.path))
     # In the first format-1 runs, a function's hash covers epochs that it is no longer asked for.
     # Only those runs say whether its repeats were bit-identical.
     if (

@@ -53,6 +53,7 @@ class Verdict:
         accuracy: On the fitted rows, as `deviance` is.
         further_accuracy: On test rows that the fit has not seen.
         path: The answer itself (see `BaseWorkload`).
+        digest: A hash of the whole answer, if `path` is only a summary of it.
         draws: A posterior's draws, shaped (terms, chains, draws).
     """
 
@@ -66,6 +67,7 @@ class Verdict:
     ess: tuple[float | None, ...] = ()
     posterior: Posterior | None = None
     path: Any = field(default=None, compare=False, repr=False, metadata=NOT_STORED)
+    digest: str | None = field(default=None, compare=False, repr=False, metadata=NOT_STORED)
     draws: Any = field(default=None, compare=False, repr=False, metadata=NOT_STORED)
 
     def measured(self, check_name: str) -> Mapping[str, float | None]:
