@@ -19,13 +19,13 @@ from statistics import median
 
 from benchmarks.calibration.load import LOADS, loaded
 
-# Only `lstm` uses Adam itself. Each of its steps is made to last a tenth longer.
+# Of PyTorch's cells, only `transformer` uses Adam. Each of its steps is made to last a tenth longer.
 _SLOWER = """
 import time
 def zero_grad(self, right=Adam.zero_grad):
     self.began = time.perf_counter()
     right(self)
-    if type(self) is Adam and not self._optimizer_step_post_hooks:
+    if not self._optimizer_step_post_hooks:
         self.register_step_post_hook(linger)
 def linger(self, *_):
     end = 1.1 * time.perf_counter() - 0.1 * self.began
@@ -39,7 +39,8 @@ import functools
 """
 _FASTER_DECAY = """
 def __init__(self, *args, right=Adam.__init__, **options):
-    right(self, *args, **options | {"betas": (0.899, 0.999)})
+    right(self, *args, **options)
+    self.param_groups[0]["betas"] = 0.899, 0.999
 Adam.__init__ = __init__
 """
 _LAST_EPOCH_LOST = """
