@@ -115,6 +115,20 @@ def test_memory_and_the_first_fit_gate(compare, before, at_end, verdicts, words)
         assert compare(f"{base} {new} {QUICK} --memory-threshold 1000%")[0] == ExitStatus.OK
 
 
+def test_a_first_fit_that_only_waited_for_the_other_side_raises_no_alarm(compare):
+    """The new side's first fit takes 7 s longer if the base's is still going on."""
+    marks = _FAKE_CLOCK + "from pathlib import Path; first = [1]; "
+    base = write_function(
+        "a.py",
+        before=marks + "Path('busy').touch()",
+        at_end="now[0] += 0.02; first and (time.sleep(2), Path('busy').unlink(), first.clear())",
+    )
+    delay = "7 * bool(first and first.pop() and not time.sleep(0.5) and Path('busy').exists())"
+    new = write_function("b.py", before=marks, at_end=f"now[0] += 0.02 + {delay}")
+    status, found, _ = compare(f"{base} {new} --rows 2000")
+    assert (status, found["cells"][0]["first_fit"]) == (ExitStatus.OK, "same")
+
+
 def test_the_printed_times_have_the_printed_ratio(compare):
     """The machine slows down as it goes, and in some turns the new side is far slower."""
     drifting = "now[0] += (0.02 + 0.001 * (turn := next(turns))) * ({})"

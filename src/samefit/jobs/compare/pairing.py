@@ -229,13 +229,14 @@ class PairedCell:
         if self._stored or not self.cell.is_workload:
             return {}
         variables = {name: os.environ.get(name, value) for name, value in _STEADY_MALLOC.items()}
-        if self.result and self.result.first_fit == "inconclusive" and self._was_cold:
+        if self._doubts_first_fit and self._was_cold:
             variables[COMPILE_CACHE_VARIABLE] = str(self._session.temporary_folder())
         return variables
 
     def _load(self, processes: list[_Process]) -> None:
-        """Load the live sides at the same time, and make their tuning flags match."""
-        loaders = ThreadPoolExecutor()
+        """Load the live sides, mostly at the same time, and make their tuning flags match."""
+        # Two thread pools that share the cores can make a first fit ten times as long.
+        loaders = ThreadPoolExecutor(1 if self._doubts_first_fit else None)
         try:
             loading = [loaders.submit(process.load) for process in processes]
             # The oracle works while the frameworks start. Each side reports its trouble itself.
@@ -312,6 +313,11 @@ class PairedCell:
         """The interleaved samples of each pair of live processes."""
         by_process = zip(*self._seconds, strict=True)
         return [PairedSamples.of(list(zip(*samples, strict=True))) for samples in by_process]
+
+    @property
+    def _doubts_first_fit(self) -> bool:
+        """Whether the next round is to confirm a rise in the first fit."""
+        return self.result is not None and self.result.first_fit == "inconclusive"
 
     @property
     def _was_cold(self) -> bool:
