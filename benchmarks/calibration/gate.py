@@ -19,7 +19,7 @@ from statistics import median
 
 from benchmarks.calibration.load import LOADS, loaded
 
-# Of PyTorch's cells, only `transformer` uses Adam. Each of its steps is made to last a tenth longer.
+# Of PyTorch's cells, only `transformer` uses Adam. Its steps are made a tenth longer.
 _SLOWER = """
 import time
 def zero_grad(self, right=Adam.zero_grad):
